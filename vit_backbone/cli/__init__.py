@@ -1,0 +1,43 @@
+"""The `vit-backbone` command. Each command is a module with `add_arguments` and `run`."""
+
+import argparse
+import contextlib
+import importlib
+import json
+import sys
+
+from ..errors import InputError
+
+COMMANDS = ("swap", "train", "test")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="vit-backbone", description="A ViT backbone for perception.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print the result as JSON, the rest to stderr")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            result = args.run(args)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, InputError):  # mmengine wraps what it builds
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        print(f"vit-backbone {args.command}: error: {cause}", file=sys.stderr)
+        return 2
+    if args.json:
+        print(json.dumps(result))
+    return 0 if result.get("ok", True) else 1

@@ -1,0 +1,19 @@
+"""Score a checkpoint on a config's test data."""
+
+import argparse
+from typing import Any
+
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config")
+    parser.add_argument("checkpoint")
+    options.add_run(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from ..openmmlab import configs, running
+
+    cfg = configs.load_config(args.config, args.cfg_options)
+    return running.test(cfg, args.checkpoint, args.work_dir, args.data)

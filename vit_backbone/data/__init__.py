@@ -1,0 +1,1 @@
+"""Readers, generated scenes and metrics."""

@@ -1,0 +1,69 @@
+"""Reading text as people save it, and writing files whole or not at all."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` once the block ends without an error."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{target} is a folder; give a file name.")
+    scratch = target.parent / f".partial-{uuid.uuid4().hex[:8]}{target.suffix}"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch()
+        yield scratch
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_json(path: PathLike, value: Any, indent: int | None = 1) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=indent), encoding="utf-8")
+
+
+def read_text(path: PathLike) -> str:
+    """UTF-8 with or without a byte-order mark, or UTF-16 with one."""
+    try:
+        raw = Path(path).read_bytes()
+        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+def shipped_configs() -> Path:
+    package = Path(__file__).parent
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
+def config_path(name: str) -> str:
+    """The absolute path of a shipped config, for use as a `_base_`."""
+    root = shipped_configs()
+    if not (root / name).is_file():
+        shipped = sorted(p.relative_to(root).as_posix() for p in root.glob("[a-z]*/[a-z]*.py"))
+        raise InputError(f"No shipped config is called {name!r}. Choose from: {', '.join(shipped)}.")
+    return str(root / name)

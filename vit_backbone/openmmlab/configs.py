@@ -1,0 +1,97 @@
+"""Reading mmengine configs, and writing one as its difference from another."""
+
+import importlib.util
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, DictAction
+
+from ..errors import InputError
+from ..files import shipped_configs
+
+_WIDTH = 110
+
+
+def require_mmdet() -> None:
+    if importlib.util.find_spec("mmdet") is None:
+        raise InputError('This needs mmdet. In the checkout, run: pip install ".[mmdet]"')
+
+
+def locate_config(name: str) -> Path:
+    """A file, `mmdet::family/name.py`, or a shipped config such as `bccd/faster-rcnn_vit-s.py`."""
+    path = Path(name).expanduser()
+    if name.startswith("mmdet::"):
+        require_mmdet()
+        package = importlib.util.find_spec("mmdet")
+        assert package and package.origin
+        path = Path(package.origin).parent / ".mim" / "configs" / name.removeprefix("mmdet::")
+    elif not path.exists() and (shipped_configs() / path).is_file():
+        path = shipped_configs() / path
+    if not path.is_file():
+        raise InputError(f"The config {name} does not exist. Give a file, or mmdet::FAMILY/NAME.py.")
+    return path
+
+
+def load_config(name: str, options: list[str] | None = None, *, imports: bool = True) -> Config:
+    """`options` are KEY=VALUE overrides, as in every OpenMMLab tool."""
+    path = locate_config(name)
+    try:
+        cfg = Config.fromfile(str(path), import_custom_modules=imports)
+    except InputError:
+        raise
+    except Exception as error:  # a config is a program
+        if "mmdet::" in path.read_text(errors="replace"):
+            require_mmdet()
+        raise InputError(f"Cannot read the config {name}: {type(error).__name__}: {error}") from error
+    for option in options or ():
+        key, equals, value = option.partition("=")
+        if not equals:
+            raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
+        cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+    if "model" not in cfg:
+        raise InputError(f"The config {name} has no `model` entry.")
+    return cfg
+
+
+def walk(node: Any, path: tuple = ()) -> Iterator[tuple[tuple, dict]]:
+    """Every dict in a config, with the keys and indices that lead to it."""
+    if isinstance(node, dict):
+        yield path, node
+    if isinstance(node, dict | list | tuple):
+        for key, child in list(node.items() if isinstance(node, dict) else enumerate(node)):
+            yield from walk(child, (*path, key))
+
+
+def difference(old: dict, new: dict) -> dict:
+    """What a config that inherits `old` must say to become `new`."""
+    changes = {}
+    for key, value in new.items():
+        if key in old and old[key] == value:
+            continue
+        if isinstance(value, dict) and key in old:
+            merges = isinstance(old[key], dict) and set(old[key]) <= set(value)
+            value = difference(old[key], value) if merges else {"_delete_": True, **value}
+        changes[key] = value
+    return changes
+
+
+def source(value: Any, indent: int = 0, used: int = 0) -> str:
+    """Python source for a config value. mmengine expands `{{...}}` even in strings, so braces are escaped."""
+    if isinstance(value, str):
+        text = repr(value).replace("{", r"\x7b").replace("}", r"\x7d")
+        return text if "'" in value or '"' in value else f'"{text[1:-1]}"'
+    if isinstance(value, dict):
+        plain = all(isinstance(key, str) and key.isidentifier() for key in value)
+        heads = [f"{key}=" if plain else f"{source(key)}: " for key in value]
+        parts = [head + source(v, indent + 4, len(head)) for head, v in zip(heads, value.values())]
+        start, end = ("dict(", ")") if plain else "{}"
+    elif isinstance(value, list | tuple):
+        parts = [source(item, indent + 4) for item in value]
+        start, end = ("[", "]") if isinstance(value, list) else ("(", ")")
+    else:
+        return f'float("{value}")' if isinstance(value, float) and value - value else repr(value)
+    line = start + ", ".join(parts) + ("," if start == "(" and len(parts) == 1 else "") + end
+    if "\n" not in line and indent + used + len(line) < _WIDTH:
+        return line
+    return start + "".join(f"\n{' ' * (indent + 4)}{part}," for part in parts) + f"\n{' ' * indent}{end}"

@@ -1,0 +1,80 @@
+"""A COCO or VOC folder as an mmdet dataset, and a config pointed at one."""
+
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
+from mmengine.registry import DATASETS
+
+from ..data.detection import read_split
+from ..errors import InputError
+from .configs import walk
+
+
+@DATASETS.register_module()
+class DetectionFolder(BaseDataset):
+    """Classes come from the data. `limit` keeps only the split's first images."""
+
+    def __init__(self, root: str, split: str, limit: int | None = None, **kwargs: Any) -> None:
+        self.root, self.split, self.limit = root, split, limit
+        super().__init__(**kwargs)
+
+    def load_data_list(self) -> list[dict]:
+        split = read_split(self.root, self.split)
+        print_log(split.summary(), "current")
+        expected = self._metainfo.setdefault("classes", tuple(split.classes))
+        if unknown := sorted(set(split.classes) - set(expected)):
+            raise InputError(
+                f"{self.root} has the classes {unknown}, but the config knows only {list(expected)}. "
+                "Train with --data FOLDER, and test with the config written to the work folder."
+            )
+        labels = [list(expected).index(name) for name in split.classes]
+        return [
+            {
+                "img_path": str(record.path),
+                "img_id": index,
+                "height": record.height,
+                "width": record.width,
+                "instances": [
+                    {"bbox": list(item.box), "bbox_label": labels[item.label], "ignore_flag": int(item.ignore)}
+                    | ({"mask": item.mask} if item.mask else {})
+                    for item in record.annotations
+                ],
+            }
+            for index, record in enumerate(split.records[: self.limit])
+        ]
+
+
+def _pipeline(dataset: dict, loader: str) -> list[dict]:
+    while "dataset" in dataset and "pipeline" not in dataset:
+        dataset = dataset["dataset"]
+    if "dataset" in dataset or "pipeline" not in dataset:
+        raise InputError(f"--data cannot replace the mixed dataset in {loader}. Set DetectionFolder by hand.")
+    return dataset["pipeline"]
+
+
+def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None:
+    """Point a detector's loaders, metrics and heads at a folder. Trained `classes` keep their order."""
+    train = read_split(root, "train")
+    classes = classes or train.classes
+    masks = any(node.get("with_mask") for _, node in walk(cfg.train_dataloader))
+    if masks and not all(item.mask for record in train.records for item in record.annotations):
+        raise InputError(f"This config trains masks, and {root} has boxes without one. Use a box detector.")
+    for split in ("train", "val", "test"):
+        if (loader := cfg.get(f"{split}_dataloader")) is None:
+            continue
+        old = loader.dataset
+        dataset = {"type": "DetectionFolder", "split": split, "pipeline": _pipeline(old, f"{split}_dataloader")}
+        loader.dataset = dict(old) if old.type == "DetectionFolder" else dataset
+        loader.dataset.update(root=root, metainfo={"classes": classes})
+        if split != "train":
+            keys = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances")
+            loader.dataset.pipeline[-1]["meta_keys"] = keys
+            metric = ["bbox", "segm"] if masks else ["bbox"]
+            cfg[f"{split}_evaluator"] = {"type": "CocoMetric", "metric": metric, "classwise": True}
+    for _, node in walk(cfg.model):
+        if "num_stuff_classes" in node:
+            raise InputError("--data does not set up heads that count thing and stuff classes; do it by hand.")
+        if "num_classes" in node and "RPN" not in str(node.get("type")):
+            node["num_classes"] = len(classes)

@@ -1,0 +1,85 @@
+"""Training and testing with mmengine's Runner."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.model import MMDistributedDataParallel
+from mmengine.registry import MODEL_WRAPPERS
+from mmengine.runner import Runner, load_checkpoint
+
+from ..errors import InputError
+from ..weights.sources import load_checkpoint_meta
+from .configs import require_mmdet
+from .folder_dataset import use_folder
+
+
+@MODEL_WRAPPERS.register_module()
+class CPUDistributedDataParallel(MMDistributedDataParallel):
+    """mmengine always passes a GPU index, which torch refuses for a model on the CPU."""
+
+    def __init__(self, module: torch.nn.Module, device_ids: Any = None, **kwargs: Any) -> None:
+        super().__init__(module, **kwargs)
+
+
+def _runner(cfg: Config, work_dir: str | None) -> Runner:
+    if cfg.get("default_scope") == "mmdet":
+        require_mmdet()
+    cfg.work_dir = work_dir or cfg.get("work_dir") or str(Path("work_dirs", Path(cfg.filename).stem))
+    if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:  # started by torchrun
+        cfg.launcher = "pytorch"
+        if not torch.cuda.is_available():
+            torch.distributed.init_process_group("gloo")
+            cfg.model_wrapper_cfg = {
+                "type": "CPUDistributedDataParallel",
+                "broadcast_buffers": False,
+                "find_unused_parameters": cfg.get("find_unused_parameters", False),
+            }
+    return Runner.from_cfg(cfg)
+
+
+def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
+    if data is not None:
+        use_folder(cfg, str(Path(data).expanduser().resolve()), classes)
+
+
+def train(
+    cfg: Config, work_dir: str | None = None, data: str | None = None, resume: str | None = None, amp: bool = False
+) -> Runner:
+    """`resume` is a checkpoint, or "auto" for the latest one in the work folder."""
+    _use_data(cfg, data)
+    if resume is not None:
+        if resume != "auto":
+            load_checkpoint_meta(Path(resume))
+        cfg.resume, cfg.load_from = True, None if resume == "auto" else resume
+    if amp:
+        if not torch.cuda.is_available():
+            raise InputError("--amp needs a GPU: mmengine's AmpOptimWrapper refuses the CPU.")
+        cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+    runner = _runner(cfg, work_dir)
+    runner.train()
+    return runner
+
+
+def test(cfg: Config, checkpoint: str, work_dir: str | None = None, data: str | None = None) -> dict[str, float]:
+    classes = load_checkpoint_meta(Path(checkpoint)).get("dataset_meta", {}).get("classes")
+    _use_data(cfg, data, list(classes) if classes else None)
+    cfg.resume, cfg.load_from = False, checkpoint
+    runner = _runner(cfg, work_dir)
+    load_strictly(runner.model, checkpoint)
+    return runner.test()
+
+
+def load_strictly(model: torch.nn.Module, checkpoint: str) -> dict[str, Any]:
+    """Load a trained model whole and return its metadata. mmengine would only log what does not fit."""
+    meta = load_checkpoint_meta(Path(checkpoint))
+    try:
+        load_checkpoint(getattr(model, "module", model), checkpoint, map_location="cpu", strict=True)
+    except RuntimeError as error:
+        detail = " ".join(str(error).split())[:400]
+        raise InputError(
+            f"{checkpoint} does not fit the config's model. Use the config in its work folder. {detail}"
+        ) from error
+    return meta

@@ -1,0 +1,40 @@
+"""The simple feature pyramid of ViTDet (Li et al., 2022): one token grid to maps of several strides."""
+
+import torch.nn.functional as F
+from einops.layers.torch import Rearrange
+from torch import Tensor, nn
+
+from .dense import Dense
+
+
+class PyramidLevel(nn.Module):
+    """Tokens [batch, rows, columns, width] to a map [batch, channels, H, W] of another stride.
+
+    Cell (i, j) of a map with stride s describes the pixels from (i s, j s) up to ((i + 1) s, (j + 1) s).
+    """
+
+    def __init__(self, width: int, channels: int, token_stride: int, stride: int, refine: bool) -> None:
+        super().__init__()
+        self.pool = max(stride // token_stride, 1)
+        layers: list[nn.Module] = []
+        while token_stride > stride:
+            if layers:
+                layers += [nn.LayerNorm(width), nn.GELU()]
+            half = max(width // 2, 16)
+            # A transposed convolution with kernel and stride 2.
+            layers += [Dense(width, 4 * half), Rearrange("b h w (p q c) -> b (h p) (w q) c", p=2, q=2)]
+            width, token_stride = half, token_stride // 2
+        layers += [Dense(width, channels, bias=False), nn.LayerNorm(channels)]
+        if refine:
+            layers += [
+                Rearrange("b h w c -> b c h w"),
+                nn.Conv2d(channels, channels, 3, padding=1, bias=False),
+                Rearrange("b c h w -> b h w c"),
+                nn.LayerNorm(channels),
+            ]
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.pool > 1:
+            tokens = F.max_pool2d(tokens.permute(0, 3, 1, 2), self.pool, ceil_mode=True).permute(0, 2, 3, 1)
+        return self.layers(tokens).permute(0, 3, 1, 2)

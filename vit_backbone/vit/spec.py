@@ -1,0 +1,111 @@
+"""A ViT's architecture, as data."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ..errors import InputError
+
+RGB = tuple[float, ...]
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+# width, depth, heads
+SIZES = {
+    "tiny": (192, 12, 3),
+    "small": (384, 12, 6),
+    "base": (768, 12, 12),
+    "large": (1024, 24, 16),
+    "huge": (1280, 32, 16),
+}
+_CHOICES = {
+    "positions": ("learned", "rotary"),
+    "position_resize": ("bicubic", "antialias", "offset"),
+    "activation": ("gelu", "gelu_tanh", "quick_gelu", "swiglu"),
+    "pool": ("cls", "mean"),
+}
+_MINIMA = {"width": 1, "depth": 1, "heads": 1, "mlp_width": 1, "patch": 1, "registers": 0, "window": 0}
+
+
+@dataclass(frozen=True)
+class ViTSpec:
+    """Everything but the weights. docs/encoder.md describes each field."""
+
+    width: int = 384
+    depth: int = 12
+    heads: int = 6
+    mlp_width: int = 1536
+    patch: int = 16
+    grid: tuple[int, int] = (14, 14)
+    cls_token: bool = True
+    registers: int = 0
+    pool: str = "cls"
+    positions: str = "learned"
+    position_resize: str = "bicubic"
+    rotary_base: float = 100.0
+    activation: str = "gelu"
+    layer_scale: bool = False
+    input_norm: bool = False
+    eps: float = 1e-6
+    window: int = 0
+    global_blocks: tuple[int, ...] = ()
+    drop_path: float = 0.0
+    mean: RGB = IMAGENET_MEAN
+    std: RGB = IMAGENET_STD
+
+    def __post_init__(self) -> None:
+        for name in ("grid", "global_blocks", "mean", "std"):
+            value = getattr(self, name)
+            _require(isinstance(value, list | tuple), f"{name} must be a tuple, not {value!r}")
+            object.__setattr__(self, name, tuple(value))
+        for name, choices in _CHOICES.items():
+            value = getattr(self, name)
+            _require(value in choices, f"{name} must be one of {choices}, not {value!r}")
+        for name, least in _MINIMA.items():
+            value = getattr(self, name)
+            _require(type(value) is int and value >= least, f"{name} must be an int >= {least}: {value!r}")
+        _require(self.width % self.heads == 0, f"heads ({self.heads}) must divide width ({self.width})")
+        _require(
+            self.positions != "rotary" or self.width // self.heads % 4 == 0,
+            "rotary positions need width / heads to be a multiple of 4",
+        )
+        _require(len(self.grid) == 2 and min(self.grid) > 0, f"grid must be (rows, columns): {self.grid}")
+        _require(0 <= self.drop_path < 1, f"drop_path must be in [0, 1), not {self.drop_path}")
+        _require(
+            all(0 <= block < self.depth for block in self.global_blocks),
+            f"global_blocks must be in 0..{self.depth - 1}, not {self.global_blocks}",
+        )
+        _require(
+            len(self.mean) == len(self.std) == 3 and min(self.std) > 0 and max(self.mean + self.std) <= 1,
+            f"mean and std must be three RGB values in 0..1, not {self.mean} and {self.std}",
+        )
+        if not self.cls_token:
+            object.__setattr__(self, "pool", "mean")
+
+    @classmethod
+    def of_size(cls, size: str, **changes: Any) -> "ViTSpec":
+        """A standard size: tiny, small, base, large or huge (or its first letter)."""
+        names = [name for name in SIZES if str(size).lower() in (name, name[0])]
+        _require(bool(names), f"size must be one of {', '.join(SIZES)}, not {size!r}")
+        width, depth, heads = SIZES[names[0]]
+        return cls(width, depth, heads, 4 * width).changed(**changes)
+
+    def changed(self, **changes: Any) -> "ViTSpec":
+        known = [field.name for field in fields(self)]
+        unknown = sorted(set(changes) - set(known))
+        _require(not unknown, f"no field is called {', '.join(unknown)}; the fields are {', '.join(known)}")
+        return replace(self, **changes)
+
+    @property
+    def prefix_length(self) -> int:
+        """How many tokens come before the patches: CLS, then registers."""
+        return int(self.cls_token) + self.registers
+
+    def window_of(self, block: int) -> int:
+        """The window side of a block, or 0 for global attention. By default every quarter ends globally."""
+        quarters = {max(self.depth * quarter // 4 - 1, 0) for quarter in (1, 2, 3, 4)}
+        return 0 if block in (self.global_blocks or quarters) else self.window
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InputError(f"ViT spec: {message}.")

@@ -1,0 +1,1 @@
+"""Other libraries' checkpoints, and our own, to a spec and a state."""

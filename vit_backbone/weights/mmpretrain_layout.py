@@ -1,0 +1,27 @@
+"""Checkpoints of mmpretrain's VisionTransformer."""
+
+from .layout import Layout
+
+LAYOUT = Layout(
+    anchor=r"patch_embed\.projection\.weight",
+    block=r"layers\.(\d+)\.",
+    top={
+        r"patch_embed\.projection": "patch_embed",
+        r"cls_token": "cls",
+        r"dist_token": "distillation",
+        r"pos_embed": "positions",
+        r"pre_norm": "input_norm",
+        r"ln1": "norm",
+    },
+    inner={
+        r"ln1": "norm1",
+        r"ln2": "norm2",
+        r"attn\.qkv": "qkv",
+        r"attn\.proj": "proj",
+        r"ffn\.(layers\.0\.0|w12)": "fc1",
+        r"ffn\.(layers\.1|w3)": "fc2",
+        r"attn\.gamma1\.weight": "scale1",
+        r"ffn\.gamma2\.weight": "scale2",
+    },
+    heads=r"mask_token$",
+)

@@ -1,0 +1,33 @@
+"""Our own format: the encoder's state, plus its spec as JSON in a byte tensor.
+
+A tensor is the one thing that every checkpoint tool carries along, so the spec survives inside a
+detector's checkpoint too.
+"""
+
+import json
+from dataclasses import asdict
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..vit.spec import ViTSpec
+
+VERSION = 1
+SPEC_KEY = "spec_json"
+
+
+def encode_spec(spec: ViTSpec) -> Tensor:
+    text = json.dumps({"version": VERSION, "spec": asdict(spec)})
+    return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
+
+
+def decode_spec(encoded: Tensor, source: str) -> ViTSpec:
+    try:
+        stored = json.loads(bytes(encoded.to(torch.uint8).tolist()))
+        version, fields = stored["version"], stored["spec"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{source}: tensor {SPEC_KEY} is damaged. Use another copy of the file.") from error
+    if version != VERSION:
+        raise InputError(f"{source} has weights format {version}, newer than {VERSION}. Upgrade vit-backbone.")
+    return ViTSpec().changed(**fields)

@@ -1,0 +1,87 @@
+"""The encoder with loading and saving."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from ..errors import InputError
+from ..files import PathLike, atomic_path
+from ..vit.encoder import Encoder
+from .convert import convert
+from .layout import some
+from .native import SPEC_KEY, decode_spec, encode_spec
+from .sources import State, read_checkpoint
+
+DEFAULT_WEIGHTS = "facebook/dinov2-small"
+# Fields that may differ between a saved model and the one that loads it.
+_ADJUSTABLE = {"drop_path", "pool", "window", "global_blocks", "position_resize"}
+
+
+class ViT(Encoder):
+    """A Vision Transformer for any resolution and any number of cameras."""
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        source: PathLike = DEFAULT_WEIGHTS,
+        *,
+        family: str | None = None,
+        prefix: str | None = None,
+        speed: str = "exact",
+        **changes: Any,
+    ) -> "ViT":
+        """Load a hub name, a folder or a file strictly, in eval mode.
+
+        `family` is for a file that does not describe itself, and `prefix` for one with several ViTs.
+        Other keywords replace fields of the spec, such as `drop_path=0.1` or `window=14`.
+        """
+        if speed != "exact":
+            raise InputError(f"speed must be 'exact', not {speed!r}.")
+        spec, state = convert(read_checkpoint(source), family, prefix, changes)
+        with torch.device("meta"):
+            vit = cls(spec)
+        vit._check_state(state, str(source))
+        vit.load_state_dict({key: value.float().clone() for key, value in state.items()}, assign=True)
+        return vit.eval()
+
+    def save_pretrained(self, path: PathLike) -> None:
+        """Write `model.safetensors` into a folder, or the file itself if `path` ends in .safetensors."""
+        target = Path(path) if Path(path).suffix == ".safetensors" else Path(path, "model.safetensors")
+        with atomic_path(target) as scratch:
+            save_file({key: value.cpu().contiguous() for key, value in self.state_dict().items()}, scratch)
+
+    def _check_state(self, state: State, source: str) -> None:
+        own = dict(self.named_parameters())
+        faults = {
+            "missing": [key for key in own if key not in state],
+            "left-over": [key for key in state if key not in own],
+            "misshapen": [
+                f"{key} ({list(state[key].shape)} for {list(value.shape)})"
+                for key, value in own.items()
+                if key in state and state[key].shape != value.shape
+            ],
+        }
+        if report := "; ".join(f"{kind} tensor {some(names)}" for kind, names in faults.items() if names):
+            raise InputError(f"{source} does not fit this ViT: {report}. Use weights of the same model.")
+
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + SPEC_KEY] = encode_spec(self.spec)
+
+    def _load_from_state_dict(self, state_dict: State, prefix: str, *args: Any, **kwargs: Any) -> None:
+        """mmengine only logs a checkpoint that does not fit, so one that carries a spec is checked here."""
+        if prefix + SPEC_KEY in state_dict:
+            source = f"The checkpoint's {prefix.rstrip('.') or 'ViT'}"
+            stored, own = asdict(decode_spec(state_dict.pop(prefix + SPEC_KEY), source)), asdict(self.spec)
+            different = [f"{k}={stored[k]}" for k in own if stored[k] != own[k] and k not in _ADJUSTABLE]
+            if different:
+                raise InputError(
+                    f"{source} is another model, with {some(different)}. "
+                    "Build this one from the weights that the checkpoint was trained from."
+                )
+            local = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+            self._check_state(local, source)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
