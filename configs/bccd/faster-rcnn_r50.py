@@ -1,10 +1,12 @@
-# mmdet's stock Faster R-CNN with the BCCD dataset and a short schedule. Give the folder with --data.
+# mmdet's Faster R-CNN on BCCD, sized for two CPU cores. Give the folder with --data.
 _base_ = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
 
 model = dict(
     backbone=dict(init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet50.a1_in1k")),
     roi_head=dict(bbox_head=dict(num_classes=3)),
+    train_cfg=dict(rcnn=dict(sampler=dict(num=256))),
+    test_cfg=dict(rpn=dict(max_per_img=300)),
 )
 
 scale = (416, 312)
@@ -33,8 +35,7 @@ test_dataloader = dict(dataset=dict(folder, split="test", pipeline=test_pipeline
 val_evaluator = test_evaluator = dict(_delete_=True, type="CocoMetric", metric="bbox", classwise=True)
 del folder, in_process
 
-steps = 1000
-train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=steps, val_interval=steps)
+train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=1000, val_interval=1000)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=30),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False, begin=30),

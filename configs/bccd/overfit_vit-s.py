@@ -1,0 +1,12 @@
+# Written by `vit-backbone swap`.
+_base_ = "overfit_r50.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="ViTBackbone",
+        pretrained="facebook/dinov2-small",
+        vit=dict(drop_path=0.1),
+    ),
+)
+optim_wrapper = dict(constructor="ViTLayerDecay", paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.25))
