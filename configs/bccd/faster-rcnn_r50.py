@@ -26,10 +26,15 @@ test_pipeline = [
     ),
 ]
 folder = dict(
-    _delete_=True, type="DetectionFolder", root="data/bccd", metainfo=dict(classes=["Platelets", "RBC", "WBC"])
+    _delete_=True,
+    type="DetectionFolder",
+    root="data/bccd",
+    metainfo=dict(classes=["Platelets", "RBC", "WBC"]),
 )
 in_process = dict(num_workers=0, persistent_workers=False)
-train_dataloader = dict(batch_size=1, dataset=dict(folder, split="train", pipeline=train_pipeline), **in_process)
+train_dataloader = dict(
+    batch_size=1, dataset=dict(folder, split="train", pipeline=train_pipeline), **in_process
+)
 val_dataloader = dict(dataset=dict(folder, split="val", pipeline=test_pipeline), **in_process)
 test_dataloader = dict(dataset=dict(folder, split="test", pipeline=test_pipeline), **in_process)
 val_evaluator = test_evaluator = dict(_delete_=True, type="CocoMetric", metric="bbox", classwise=True)
@@ -43,6 +48,8 @@ param_scheduler = [
 optim_wrapper = dict(
     optimizer=dict(_delete_=True, type="AdamW", lr=2e-4, weight_decay=0.05), clip_grad=dict(max_norm=1.0)
 )
-default_hooks = dict(checkpoint=dict(by_epoch=False, interval=200, max_keep_ckpts=2), logger=dict(interval=20))
+default_hooks = dict(
+    checkpoint=dict(by_epoch=False, interval=200, max_keep_ckpts=2), logger=dict(interval=20)
+)
 log_processor = dict(by_epoch=False)
 randomness = dict(seed=0)

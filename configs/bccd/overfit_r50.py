@@ -5,7 +5,7 @@ model = dict(train_cfg=dict(rcnn=dict(sampler=dict(num=512))), test_cfg=dict(rpn
 train_dataloader = dict(
     dataset=dict(
         limit=8,
-        pipeline=[step for step in _base_.train_pipeline if step["type"] != "RandomFlip"],  # noqa: F821
+        pipeline=[step for step in _base_.train_pipeline if step["type"] != "RandomFlip"],
     )
 )
 val_dataloader = test_dataloader = dict(dataset=dict(split="train", limit=8))

@@ -6,9 +6,9 @@ import importlib
 import json
 import sys
 
-from ..errors import InputError
+from ..errors import NO_LIBGL, InputError
 
-COMMANDS = ("swap", "train", "test")
+COMMANDS = ("demo", "doctor", "tokens", "swap", "train", "test", "predict", "scenes", "bench")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -16,9 +16,13 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print the result as JSON, the rest to stderr")
+        command.add_argument(
+            "--json", action="store_true", help="print the result as JSON, the rest to stderr"
+        )
         command.set_defaults(run=module.run)
     return parser
 
@@ -34,6 +38,8 @@ def main(argv: list[str] | None = None) -> int:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, InputError):  # mmengine wraps what it builds
             cause = cause.__cause__
+        if isinstance(error, ImportError) and "libGL" in str(error):
+            cause = InputError(NO_LIBGL)
         if cause is None:
             raise
         print(f"vit-backbone {args.command}: error: {cause}", file=sys.stderr)

@@ -3,12 +3,22 @@
 import argparse
 import re
 
+import torch
+
+from ..data.frames import load_frame
+from ..data.frames.infos import BOX_LAYOUTS
+from ..geometry.frame import Frame
 from ..weights.pretrained import DEFAULT_WEIGHTS
+
+MAX_SIDE = 4096
+FRAME_HELP = "an info file, a nuScenes root or a rig file"
 
 
 def image_size(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([1-9]\d*)[xX]([1-9]\d*)", text)):
         raise argparse.ArgumentTypeError(f"{text!r} must be HEIGHTxWIDTH, such as 448x798")
+    if max(int(match[1]), int(match[2])) > MAX_SIDE:
+        raise argparse.ArgumentTypeError(f"{text} is past the limit of {MAX_SIDE} pixels a side")
     return int(match[1]), int(match[2])
 
 
@@ -16,6 +26,10 @@ def positive(text: str) -> int:
     if not text.isdigit() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} must be a whole number from 1")
     return int(text)
+
+
+def natural(text: str) -> int:
+    return 0 if text == "0" else positive(text)
 
 
 def add_weights(parser: argparse.ArgumentParser) -> None:
@@ -27,3 +41,32 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work-dir", help="where logs and checkpoints go (work_dirs/CONFIG)")
     parser.add_argument("--cfg-options", nargs="+", metavar="KEY=VALUE", help="override config entries")
     parser.add_argument("--launcher", choices=("none", "pytorch"), help="optional: torchrun is detected")
+
+
+def add_frame(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--frame", type=int, help="which frame, counted from 0")
+    parser.add_argument("--split", help="a split of raw tables, such as val")
+    parser.add_argument("--box-layout", choices=BOX_LAYOUTS, help="what wrote an older info file")
+
+
+def frame(args: argparse.Namespace) -> Frame:
+    return load_frame(args.path, args.frame or 0, split=args.split, box_layout=args.box_layout)
+
+
+def add_size(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--size", type=image_size, default=default, help="HEIGHTxWIDTH of each image (%(default)s)"
+    )
+
+
+def _device(text: str) -> str:
+    try:
+        torch.zeros(1, device=text)
+    except (RuntimeError, AssertionError) as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not available here; use cpu") from error
+    return text
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", type=_device, default=default, help="a torch device (%(default)s)")

@@ -16,9 +16,9 @@ _ORIENTATION = 0x0112
 
 
 class ImageHeader(NamedTuple):
-    height: int  # as displayed, after any EXIF rotation
-    width: int
+    size: tuple[int, int]  # height, width
     grey: bool
+    turned: bool  # whether EXIF asks for a rotation or a mirror
 
 
 @contextmanager
@@ -32,11 +32,11 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
         raise InputError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error
 
 
-def read_header(path: PathLike) -> ImageHeader:
+def read_header(path: PathLike, *, upright: bool = True) -> ImageHeader:
     with _opened(path) as image:
-        turned = image.getexif().get(_ORIENTATION, 1) > 4
-        width, height = image.size[::-1] if turned else image.size
-        return ImageHeader(height, width, image.mode[0] in "1LIF")
+        orientation = image.getexif().get(_ORIENTATION, 1)
+        width, height = image.size[::-1] if upright and orientation > 4 else image.size
+        return ImageHeader((height, width), image.mode[0] in "1LIF", orientation > 1)
 
 
 def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
@@ -50,9 +50,13 @@ def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
         return np.array(image.convert("RGB"))
 
 
-def write_image(path: PathLike, rgb: np.ndarray) -> None:
+def check_image_name(path: PathLike) -> None:
     if Path(path).suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
+
+
+def write_image(path: PathLike, rgb: np.ndarray) -> None:
+    check_image_name(path)
     with atomic_path(path) as scratch:
         Image.fromarray(rgb).save(scratch, quality=90)
 

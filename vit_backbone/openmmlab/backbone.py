@@ -20,6 +20,20 @@ RESNET_CHANNELS = (256, 512, 1024, 2048)
 RESNET_STRIDES = (4, 8, 16, 32)
 
 
+def build_vit(
+    pretrained: str | None, fields: dict[str, Any] | None, frozen_blocks: int, with_cp: bool
+) -> ViT:
+    fields = dict(fields or {})
+    if pretrained is None:
+        vit = ViT(ViTSpec.of_size(fields.pop("size", "small"), **fields))
+    else:
+        vit = ViT.from_pretrained(pretrained, **fields)
+    vit.freeze(frozen_blocks)
+    vit.checkpointing = with_cp
+    vit.train()
+    return vit
+
+
 @MODELS.register_module()
 class ViTBackbone(FeatureMaps):
     """A ViT that returns what ResNet-50 returns. docs/detection.md describes the arguments."""
@@ -55,15 +69,8 @@ class ViTBackbone(FeatureMaps):
                 f"ViTBackbone: out_channels {out_channels} and out_strides {out_strides} must list the same "
                 f"stages, and out_indices {out_indices} must pick from them."
             )
-        options = dict(vit or {})
-        if pretrained is None:
-            encoder = ViT(ViTSpec.of_size(options.pop("size", "small"), **options))
-        else:
-            encoder = ViT.from_pretrained(pretrained, **options).train()
-        encoder.freeze(frozen_blocks)
-        encoder.checkpointing = with_cp
         super().__init__(
-            encoder,
+            build_vit(pretrained, vit, frozen_blocks, with_cp),
             [out_channels[index] for index in indices],
             [out_strides[index] for index in indices],
             token_stride=token_stride,

@@ -37,7 +37,11 @@ class DetectionFolder(BaseDataset):
                 "height": record.height,
                 "width": record.width,
                 "instances": [
-                    {"bbox": list(item.box), "bbox_label": labels[item.label], "ignore_flag": int(item.ignore)}
+                    {
+                        "bbox": list(item.box),
+                        "bbox_label": labels[item.label],
+                        "ignore_flag": int(item.ignore),
+                    }
                     | ({"mask": item.mask} if item.mask else {})
                     for item in record.annotations
                 ],
@@ -65,7 +69,11 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
         if (loader := cfg.get(f"{split}_dataloader")) is None:
             continue
         old = loader.dataset
-        dataset = {"type": "DetectionFolder", "split": split, "pipeline": _pipeline(old, f"{split}_dataloader")}
+        dataset = {
+            "type": "DetectionFolder",
+            "split": split,
+            "pipeline": _pipeline(old, f"{split}_dataloader"),
+        }
         loader.dataset = dict(old) if old.type == "DetectionFolder" else dataset
         loader.dataset.update(root=root, metainfo={"classes": classes})
         if split != "train":
@@ -75,6 +83,8 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
             cfg[f"{split}_evaluator"] = {"type": "CocoMetric", "metric": metric, "classwise": True}
     for _, node in walk(cfg.model):
         if "num_stuff_classes" in node:
-            raise InputError("--data does not set up heads that count thing and stuff classes; do it by hand.")
+            raise InputError(
+                "--data does not set up heads that count thing and stuff classes; do it by hand."
+            )
         if "num_classes" in node and "RPN" not in str(node.get("type")):
             node["num_classes"] = len(classes)

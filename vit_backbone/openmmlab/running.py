@@ -8,10 +8,11 @@ import torch
 from mmengine.config import Config
 from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
-from mmengine.runner import Runner, load_checkpoint
+from mmengine.runner import Runner, find_latest_checkpoint, load_checkpoint
 
 from ..errors import InputError
 from ..weights.sources import load_checkpoint_meta
+from .bev import use_frames
 from .configs import require_mmdet
 from .folder_dataset import use_folder
 
@@ -41,29 +42,42 @@ def _runner(cfg: Config, work_dir: str | None) -> Runner:
 
 
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
-    if data is not None:
-        use_folder(cfg, str(Path(data).expanduser().resolve()), classes)
+    if data is None:
+        return
+    path = str(Path(data).expanduser().resolve())
+    if cfg.model.type == "BEVDetector":
+        use_frames(cfg, path)
+    else:
+        use_folder(cfg, path, classes)
 
 
 def train(
-    cfg: Config, work_dir: str | None = None, data: str | None = None, resume: str | None = None, amp: bool = False
+    cfg: Config,
+    work_dir: str | None = None,
+    data: str | None = None,
+    resume: str | None = None,
+    amp: bool = False,
 ) -> Runner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder."""
     _use_data(cfg, data)
     if resume is not None:
-        if resume != "auto":
-            load_checkpoint_meta(Path(resume))
         cfg.resume, cfg.load_from = True, None if resume == "auto" else resume
     if amp:
         if not torch.cuda.is_available():
             raise InputError("--amp needs a GPU: mmengine's AmpOptimWrapper refuses the CPU.")
         cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
     runner = _runner(cfg, work_dir)
+    if cfg.get("resume") and (latest := cfg.get("load_from") or find_latest_checkpoint(runner.work_dir)):
+        # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
+        if "://" not in latest and "config" in load_checkpoint_meta(Path(latest)):
+            raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
     runner.train()
     return runner
 
 
-def test(cfg: Config, checkpoint: str, work_dir: str | None = None, data: str | None = None) -> dict[str, float]:
+def test(
+    cfg: Config, checkpoint: str, work_dir: str | None = None, data: str | None = None
+) -> dict[str, float]:
     classes = load_checkpoint_meta(Path(checkpoint)).get("dataset_meta", {}).get("classes")
     _use_data(cfg, data, list(classes) if classes else None)
     cfg.resume, cfg.load_from = False, checkpoint

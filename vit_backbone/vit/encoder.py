@@ -35,7 +35,9 @@ def check_images(images: Tensor, ranks: tuple[int, ...] = (4, 5)) -> None:
         hint = " Add a batch axis with images[None]." if images.ndim == min(ranks) - 1 else ""
         raise InputError(f"images must be {shapes}, not {list(images.shape)}.{hint}")
     if images.shape[-3] != 3:
-        hint = "Move the channels with images.movedim(-1, -3)." if images.shape[-1] == 3 else "Convert to RGB."
+        hint = (
+            "Move the channels with images.movedim(-1, -3)." if images.shape[-1] == 3 else "Convert to RGB."
+        )
         raise InputError(f"images must have 3 channels, {shapes}, not {list(images.shape)}. {hint}")
     if not images.is_floating_point():
         raise InputError(
@@ -76,9 +78,13 @@ class Encoder(nn.Module):
     def std(self) -> RGB:
         return self.spec.std
 
-    def normalize(self, images: Tensor) -> Tensor:
-        """RGB [..., 3, H, W], uint8 or float in 0..1, to the input that these weights expect."""
-        return normalize(images, self.mean, self.std).to(self.norm.weight.dtype)
+    def normalize(self, images: Tensor | Sequence[Tensor]) -> Tensor:
+        """RGB [..., 3, H, W] or a list of such, uint8 or in 0..1, to the input that these weights expect."""
+        if not isinstance(images, Tensor):
+            if not all(isinstance(image, Tensor) and image.shape == images[0].shape for image in images):
+                raise InputError("normalize takes a tensor, or tensors of one size. Use frame.resized(size).")
+            images = torch.stack(list(images))
+        return normalize(images.to(self.norm.weight.device), self.mean, self.std).to(self.norm.weight.dtype)
 
     def forward(self, images: Tensor, blocks: Sequence[int] = ()) -> Tokens:
         """Encode normalised images. `blocks` names the blocks whose patches go into `hidden`."""

@@ -104,4 +104,8 @@ class Tensors:
                 if re.fullmatch(rf"blocks\.\d+{re.escape(match[2])}", ours):
                     return self._prefix + re.sub(r"\d+", match[1], theirs.removeprefix(self._prefix), count=1)
         patterns = [p for p, ours in self._layout.top.items() if name.startswith(ours)]
-        return " or ".join(self._prefix + p.replace("\\", "") for p in patterns[0].split("|")) if patterns else name
+        return (
+            " or ".join(self._prefix + p.replace("\\", "") for p in patterns[0].split("|"))
+            if patterns
+            else name
+        )

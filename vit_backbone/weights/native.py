@@ -29,5 +29,7 @@ def decode_spec(encoded: Tensor, source: str) -> ViTSpec:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{source}: tensor {SPEC_KEY} is damaged. Use another copy of the file.") from error
     if version != VERSION:
-        raise InputError(f"{source} has weights format {version}, newer than {VERSION}. Upgrade vit-backbone.")
+        raise InputError(
+            f"{source} has weights format {version}, newer than {VERSION}. Upgrade vit-backbone."
+        )
     return ViTSpec().changed(**fields)

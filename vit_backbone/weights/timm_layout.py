@@ -55,7 +55,9 @@ def family_of(checkpoint: Checkpoint, tensors: Tensors) -> str | None:
                 f"{checkpoint.name}: timm architecture {name!r} is not supported. "
                 "Use a plain ViT, DeiT, MAE, DINOv2, DINOv3, CLIP or SigLIP model."
             )
-        return "openai_clip" if match["kind"] == "clip_quickgelu" else match["kind"] or match["stem"].rstrip("3")
+        return (
+            "openai_clip" if match["kind"] == "clip_quickgelu" else match["kind"] or match["stem"].rstrip("3")
+        )
     if "distillation" in tensors:
         return "deit"
     if tensors.in_blocks("scale1"):

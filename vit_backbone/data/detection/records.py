@@ -34,9 +34,11 @@ class Split:
     records: list[Record] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
 
-    def add(self, path: Path, stated: tuple[float, float], annotations: list[Annotation], source: Path) -> None:
+    def add(
+        self, path: Path, stated: tuple[float, float], annotations: list[Annotation], source: Path
+    ) -> None:
         """Add an image whose annotations state its (height, width), or zeros."""
-        height, width, grey = read_header(path)
+        (height, width), grey, _ = read_header(path)
         if all(stated) and stated != (height, width):
             raise InputError(
                 f"{source} says that {path.name} is {stated[1]:g}x{stated[0]:g}, but it displays as "

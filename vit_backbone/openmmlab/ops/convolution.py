@@ -40,14 +40,18 @@ def deform_conv_backward_input(
     _columns: Tensor,
     **options: Any,
 ) -> None:
-    add_gradients(lambda a, b: _deform(a, weight, b, options), [x, offset], grad_output, [grad_x, grad_offset])
+    add_gradients(
+        lambda a, b: _deform(a, weight, b, options), [x, offset], grad_output, [grad_x, grad_offset]
+    )
 
 
 def deform_conv_backward_parameters(
     x: Tensor, offset: Tensor, grad_output: Tensor, grad_weight: Tensor, *_buffers: Tensor, **options: Any
 ) -> None:
     # The output is linear in the weight, so any tensor of its shape gives the same gradient.
-    add_gradients(lambda w: _deform(x, w, offset, options) * options["scale"], [grad_weight], grad_output, [grad_weight])
+    add_gradients(
+        lambda w: _deform(x, w, offset, options) * options["scale"], [grad_weight], grad_output, [grad_weight]
+    )
 
 
 def _modulated(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, o: dict[str, Any]) -> Tensor:

@@ -26,4 +26,6 @@ def sigmoid_focal_loss_forward(
 def sigmoid_focal_loss_backward(
     logits: Tensor, target: Tensor, weight: Tensor, grad_input: Tensor, gamma: float, alpha: float
 ) -> None:
-    add_gradients(lambda x: _loss(x, target, weight, gamma, alpha), [logits], torch.ones_like(logits), [grad_input])
+    add_gradients(
+        lambda x: _loss(x, target, weight, gamma, alpha), [logits], torch.ones_like(logits), [grad_input]
+    )

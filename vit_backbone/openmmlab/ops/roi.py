@@ -31,7 +31,9 @@ def _axis_weights(start: Tensor, length: Tensor, bins: int, size: int, ratio: in
     step = (length / bins)[:, None, None]
     count = torch.full_like(step, ratio) if ratio > 0 else step.ceil().clamp(min=0)
     sample = torch.arange(max(int(count.max()), 1))
-    at = start[:, None, None] + torch.arange(bins)[:, None] * step + (sample + 0.5) * step / count.clamp(min=1)
+    at = (
+        start[:, None, None] + torch.arange(bins)[:, None] * step + (sample + 0.5) * step / count.clamp(min=1)
+    )
     share = ((sample < count) & (at >= -1) & (at <= size)) / count.clamp(min=1)
     at = at.clamp(0, size - 1)
     low = at.long()

@@ -15,7 +15,9 @@ def swap_normalisation(cfg: dict, spec: ViTSpec) -> list[str]:
     preprocessors = [
         (path, node)
         for path, node in walk(cfg["model"], ("model",))
-        if path[-1] == "data_preprocessor" and "data_preprocessor" not in node and "teacher_config" not in path
+        if path[-1] == "data_preprocessor"
+        and "data_preprocessor" not in node
+        and "teacher_config" not in path
     ]
     if not preprocessors:
         raise InputError("it has no model.data_preprocessor, so its input normalisation is unknown. Add one.")
@@ -27,7 +29,9 @@ def swap_normalisation(cfg: dict, spec: ViTSpec) -> list[str]:
             _refuse_shared_input(cfg["model"])
             node.update(changed)
             values = ", ".join(f"{key}={value}" for key, value in changed.items())
-            notes.append(f"{dotted(path)}: {values}, because the weights were trained on RGB scaled this way.")
+            notes.append(
+                f"{dotted(path)}: {values}, because the weights were trained on RGB scaled this way."
+            )
     return notes
 
 

@@ -34,9 +34,13 @@ def swap_backbones(cfg: dict, weights: str) -> list[str]:
     ]
     kinds = [kind(node[key]) for _, node, key in slots]
     if tied := [name for name in kinds if name in _TIED]:
-        raise InputError(f"{tied[0]} cannot be replaced: {_TIED[tied[0]]}. Start from the plain ResNet config.")
+        raise InputError(
+            f"{tied[0]} cannot be replaced: {_TIED[tied[0]]}. Start from the plain ResNet config."
+        )
     if not set(kinds) & set(RESNETS):
-        raise InputError(f"its backbone is {' and '.join(kinds) or 'absent'}, not one of {', '.join(RESNETS)}.")
+        raise InputError(
+            f"its backbone is {' and '.join(kinds) or 'absent'}, not one of {', '.join(RESNETS)}."
+        )
     if "train_dataloader" in cfg and cfg["train_dataloader"] is None:
         raise InputError(
             "it only runs trained ResNet weights (train_dataloader is None), and a new backbone needs "
@@ -98,5 +102,7 @@ def drop_resnet_weights(cfg: dict) -> list[str]:
             notes.append(f"{dotted(path)}.init_cfg: removed, because it points at ResNet weights.")
         if shared_head:
             node.update(norm_cfg={"type": "BN", "requires_grad": True}, norm_eval=False)
-            notes.append(f"{dotted(path)}: its batch norm now trains, as it starts without ResNet's statistics.")
+            notes.append(
+                f"{dotted(path)}: its batch norm now trains, as it starts without ResNet's statistics."
+            )
     return notes

@@ -1,0 +1,3 @@
+_base_ = "overfit_lift-splat_vit-s.py"
+
+model = dict(view="cross_attention")

@@ -1,0 +1,5 @@
+# BEV queries with spatial cross-attention and one frame of history.
+_base_ = "scenes_lift-splat_vit-s.py"
+
+model = dict(view="cross_attention", temporal=True)
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=dict(history=True))

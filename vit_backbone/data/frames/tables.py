@@ -1,0 +1,77 @@
+"""Raw tables in the nuScenes schema, which Lyft's data shares."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ...files import read_json
+from ...geometry.boxes import Boxes
+from ...geometry.plausibility import check_plausible
+from ...geometry.poses import quaternion_pose
+from ...geometry.rig import NUSCENES_CAMERAS, CameraRig
+from ..nuscenes import DETECTION_NAMES, official_split
+from .record import FrameRecord, FrameSource, naming
+from .table_index import load_index
+
+GENERATED_VERSION = 1  # of `generated.json`, which marks a folder written by `vit-backbone scenes`
+
+
+def _pose(row: np.ndarray, name: str) -> np.ndarray:
+    return quaternion_pose(row[:4], row[4:], name)
+
+
+class Tables(FrameSource):
+    """A frame's ego frame is the car's at the lidar's timestamp, or without one at the first camera's."""
+
+    def __init__(self, folder: Path, split: str | None) -> None:
+        self.path = folder
+        with naming(folder):
+            marker = folder / "generated.json"
+            if marker.exists() and read_json(marker)["version"] != GENERATED_VERSION:
+                raise InputError("a later release generated these scenes. Upgrade vit-backbone.")
+            self.arrays = load_index(folder)
+            scenes = self.arrays["scene"]
+            self.samples = np.arange(len(scenes))
+            if split is not None:
+                self.samples = self.samples[np.isin(scenes, self._split(split, sorted(set(scenes))))]
+
+    def _split(self, split: str, scenes: list[str]) -> list[str]:
+        custom = read_json(self.path / "splits.json") if (self.path / "splits.json").exists() else {}
+        return custom[split] if split in custom else official_split(split, scenes, self.path.resolve().name)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def _rows(self, kind: str, sample: int) -> range:
+        return range(*np.searchsorted(self.arrays[f"{kind}_sample"], [sample, sample + 1]))
+
+    def _record(self, index: int) -> FrameRecord:
+        data, sample = self.arrays, self.samples[index]
+        shots = {str(data["shot_channel"][row]): row for row in self._rows("shot", sample)}
+        names = [name for name in NUSCENES_CAMERAS if name in shots]
+        names += sorted(set(shots) - {*names, "LIDAR_TOP"})
+        if not names:
+            raise InputError("sample_data.json has no camera key frame for it.")
+        rows = [shots[name] for name in names]
+        world = _pose(data["shot_pose"][shots.get("LIDAR_TOP", rows[0])], "ego_pose")
+        # Each image has an ego pose of its own, because the car moves between the exposures.
+        poses = [
+            np.linalg.inv(world)
+            @ _pose(data["shot_pose"][row], f"{name}'s ego_pose")
+            @ _pose(data["shot_mount"][row], f"{name}'s calibrated_sensor")
+            for name, row in zip(names, rows)
+        ]
+        rig = CameraRig(names, data["shot_intrinsics"][rows], poses, data["shot_size"][rows].tolist())
+        check_plausible(rig)
+
+        found = list(self._rows("box", sample))
+        category, attribute, points = data["box_codes"][found].T
+        labels = [DETECTION_NAMES.get(name, name) for name in data["words"][category]]
+        boxes = Boxes.of(
+            data["box_values"][found], labels, attributes=data["words"][attribute], points=points
+        )
+        root = self.path.resolve().parent
+        paths = tuple(root / data["shot_file"][row].decode() for row in rows)
+        token, scene, seconds = (data[key][sample].item() for key in ("token", "scene", "seconds"))
+        return FrameRecord(token, scene, seconds, paths, rig, world, boxes.moved(world, inverse=True))

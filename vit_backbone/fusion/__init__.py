@@ -1,0 +1,1 @@
+"""Visual and other tokens in one sequence."""

@@ -1,0 +1,84 @@
+"""One moment seen by a rig, and the edits that keep its images and cameras in step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..errors import InputError
+from .boxes import Boxes
+from .rig import CameraRig, Size
+
+
+@dataclass(frozen=True)
+class ImageEdit:
+    """Resize, then cut out `size` from (`top`, `left`), padding with black, then mirror."""
+
+    resize: Size
+    size: Size
+    top: int = 0
+    left: int = 0
+    flip: bool = False
+
+
+@dataclass(frozen=True)
+class Frame:
+    images: tuple[Tensor, ...]  # RGB uint8 [3, H, W], in the order of rig.names
+    rig: CameraRig
+    annotations: Boxes = field(default_factory=Boxes.of)  # in the ego frame
+    world_from_ego: np.ndarray | None = None
+    token: str = ""
+    scene: str = ""
+
+    def __post_init__(self) -> None:
+        check_sizes(self.images, self.rig)
+
+    @property
+    def boxes(self) -> Tensor:
+        """[K, 9] centre x y z, length, width, height, yaw, velocity x y."""
+        return torch.tensor(self.annotations.values, dtype=torch.float32)
+
+    def edited(self, edits: Sequence[ImageEdit]) -> "Frame":
+        """The one place where images are resized, cropped, padded or flipped."""
+        images, maps = zip(*(_edit(image, edit) for image, edit in zip(self.images, edits, strict=True)))
+        return replace(self, images=images, rig=self.rig.warped(torch.stack(maps), [e.size for e in edits]))
+
+    def resized(self, size: Size) -> "Frame":
+        """Every image scaled to (height, width)."""
+        return self.edited([ImageEdit(size, size)] * len(self.rig))
+
+    def select(self, cameras: Sequence[int | str]) -> "Frame":
+        rig = self.rig.select(cameras)
+        return replace(self, rig=rig, images=tuple(self.images[self.rig.names.index(n)] for n in rig.names))
+
+    def moved(self, new_from_ego: np.ndarray) -> "Frame":
+        """The same images, with the cameras and boxes in another ego frame."""
+        world = None if self.world_from_ego is None else self.world_from_ego @ np.linalg.inv(new_from_ego)
+        boxes = self.annotations.moved(new_from_ego)
+        return replace(self, rig=self.rig.moved(new_from_ego), annotations=boxes, world_from_ego=world)
+
+
+def check_sizes(images: Sequence[Tensor], rig: CameraRig) -> None:
+    if len(images) != len(rig):
+        raise InputError(f"There are {len(images)} images for the rig's {len(rig)} cameras.")
+    for image, name, size in zip(images, rig.names, rig.sizes):
+        if tuple(image.shape) != (3, *size):
+            raise InputError(
+                f"The image of {name} is {list(image.shape)}, but its camera is calibrated for {[3, *size]}. "
+                "Resize with frame.resized(), which updates the rig too."
+            )
+
+
+def _edit(image: Tensor, edit: ImageEdit) -> tuple[Tensor, Tensor]:
+    (old_h, old_w), (new_h, new_w), (height, width) = image.shape[1:], edit.resize, edit.size
+    if (old_h, old_w) != edit.resize:
+        image = F.interpolate(image[None], edit.resize, mode="bilinear", antialias=True)[0]
+    image = F.pad(image, (-edit.left, edit.left + width - new_w, -edit.top, edit.top + height - new_h))
+    sx, sy = new_w / old_w, new_h / old_h
+    x, y = [sx, 0, (sx - 1) / 2 - edit.left], [0, sy, (sy - 1) / 2 - edit.top]
+    if edit.flip:
+        image, x = image.flip(2), [-sx, 0, width - 1 - x[2]]
+    return image, torch.tensor([x, y, [0, 0, 1]], dtype=torch.float64)

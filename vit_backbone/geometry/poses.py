@@ -1,0 +1,74 @@
+"""Rigid transforms as 4x4 float64 matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+
+_TOLERANCE = 5e-3  # passes a rotation printed with three decimals
+
+
+def numbers(value: Any, name: str, *shapes: tuple[int, ...]) -> np.ndarray:
+    """Finite numbers in one of `shapes`. They may come flat, or as strings."""
+    try:
+        array = np.array(np.asarray(value), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers, in rows of equal length.") from error
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN, infinity or an empty value. Give finite numbers.")
+    for shape in shapes:
+        if array.shape == shape or (array.squeeze().ndim <= 1 and array.size == np.prod(shape)):
+            return array.reshape(shape)
+    raise InputError(f"{name} must have shape {' or '.join(map(str, shapes))}, not {array.shape}.")
+
+
+def rigid(value: Any, name: str) -> np.ndarray:
+    """A checked 4x4 pose from a 4x4 or 3x4 matrix."""
+    matrix = numbers(value, name, (4, 4), (3, 4))
+    if len(matrix) == 4 and np.abs(matrix[3] - (0, 0, 0, 1)).max() > 1e-6:
+        raise InputError(f"{name} must end in the row 0 0 0 1. If it is column-major, transpose it.")
+    rotation = matrix[:3, :3]
+    if np.abs(rotation @ rotation.T - np.eye(3)).max() > _TOLERANCE or np.linalg.det(rotation) < 0:
+        raise InputError(
+            f"{name} is not a rotation: its 3x3 part is scaled, skewed or mirrored "
+            f"(determinant {np.linalg.det(rotation):.3g}). Check for a typo, or intrinsics multiplied in."
+        )
+    return pose(rotation, matrix[:3, 3])
+
+
+def pose(rotation: Any, translation: Any) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = rotation, translation
+    return matrix
+
+
+def quaternion_rotation(wxyz: np.ndarray) -> np.ndarray:
+    """[..., 4] to [..., 3, 3]."""
+    from scipy.spatial.transform import Rotation  # slow to import
+
+    return Rotation.from_quat(np.roll(wxyz, -1, -1)).as_matrix()
+
+
+def rotation_quaternion(rotation: np.ndarray) -> list[float]:
+    from scipy.spatial.transform import Rotation
+
+    return np.roll(Rotation.from_matrix(rotation).as_quat(), 1).tolist()
+
+
+def quaternion_pose(wxyz: Any, translation: Any, name: str) -> np.ndarray:
+    quaternion = numbers(wxyz, f"{name}'s quaternion", (4,))
+    if abs(np.linalg.norm(quaternion) - 1) > 2 * _TOLERANCE:
+        raise InputError(
+            f"{name} is not a rotation: its quaternion has length {np.linalg.norm(quaternion):.3g}."
+        )
+    return pose(quaternion_rotation(quaternion), numbers(translation, f"{name}'s translation", (3,)))
+
+
+def yaw_pose(x: float, y: float, yaw: float, z: float = 0.0) -> np.ndarray:
+    cos, sin = np.cos(yaw), np.sin(yaw)
+    return pose([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], (x, y, z))
+
+
+def apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ matrix[:3, :3].T + matrix[:3, 3]

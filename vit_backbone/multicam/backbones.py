@@ -1,0 +1,64 @@
+"""Image backbones behind one interface: normalised images to one channels-last map."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..vit.encoder import Encoder
+from ..vit.spec import IMAGENET_MEAN, IMAGENET_STD, RGB
+from ..weights.sources import read_checkpoint
+
+
+class ImageBackbone(nn.Module):
+    """[M, 3, H, W] to [M, ceil(H / stride), ceil(W / stride), width]. Subclass it for another network."""
+
+    width: int
+    stride: int
+    mean: RGB = IMAGENET_MEAN
+    std: RGB = IMAGENET_STD
+
+
+class ViTFeatures(ImageBackbone):
+    """The patch tokens of one or more blocks, side by side."""
+
+    def __init__(self, vit: Encoder, blocks: Sequence[int] = (-1,)) -> None:
+        super().__init__()
+        if not {-1, vit.spec.depth - 1} & set(blocks):
+            raise InputError(f"blocks must include the last one, -1, not only {tuple(blocks)}.")
+        self.vit, self.blocks = vit, tuple(blocks)
+        self.width, self.stride = vit.spec.width * len(blocks), vit.spec.patch
+        self.mean, self.std = vit.mean, vit.std
+
+    def forward(self, images: Tensor) -> Tensor:
+        out = self.vit(images, self.blocks)
+        return torch.cat(out.hidden, -1).unflatten(1, out.grid)
+
+
+class ResNetFeatures(ImageBackbone):
+    """ResNet-50 up to its stride-16 stage. Batch norm stays fixed, so that batch mates never mix."""
+
+    width, stride = 1024, 16
+
+    def __init__(self, pretrained: str | None = "timm/resnet50.a1_in1k") -> None:
+        super().__init__()
+        try:
+            from torchvision.models import resnet50
+        except ImportError as error:
+            raise InputError("ResNet-50 needs torchvision. Run: pip install torchvision") from error
+        net = resnet50()
+        if pretrained is not None:
+            try:
+                net.load_state_dict(read_checkpoint(pretrained).state)
+            except RuntimeError as error:
+                raise InputError(
+                    f"{pretrained} is no timm or torchvision ResNet-50: {error}"[:400]
+                ) from error
+        self.stages = nn.Sequential(*list(net.children())[:7]).eval()
+
+    def train(self, mode: bool = True) -> "ResNetFeatures":
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.stages(images.contiguous(memory_format=torch.channels_last)).permute(0, 2, 3, 1)

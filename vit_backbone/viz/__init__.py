@@ -1,0 +1,1 @@
+"""Pictures, as RGB uint8 arrays."""

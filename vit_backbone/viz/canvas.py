@@ -1,0 +1,66 @@
+"""Text, lines and layout."""
+
+import colorsys
+import math
+import zlib
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+Colour = tuple[int, ...]
+BACKGROUND = (24, 26, 30)
+_KNOWN = {"car": (255, 170, 30), "truck": (255, 80, 200), "pedestrian": (40, 220, 255)}
+_GAP = 4
+
+
+def colour_of(label: str) -> Colour:
+    hue = zlib.crc32(label.encode()) % 360 / 360
+    return _KNOWN.get(label) or tuple(round(255 * v) for v in colorsys.hsv_to_rgb(hue, 0.8, 1))
+
+
+def write(image: np.ndarray, text: str, x: float, y: float, colour: Colour = (255, 255, 255)) -> None:
+    """Text on a dark label whose top left corner is at (x, y)."""
+    (width, _), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)
+    left, top = int(np.clip(x, 0, max(image.shape[1] - width - 6, 0))), max(int(y), 0)
+    cv2.rectangle(image, (left, top), (left + width + 6, top + 17), BACKGROUND, -1)
+    cv2.putText(image, text, (left + 3, top + 13), cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
+
+
+def segments(image: np.ndarray, ends: np.ndarray, colour: Colour, thickness: int = 1) -> None:
+    """Lines [N, 2, 2] between pixel positions."""
+    if len(ends):
+        lines = list((ends.clip(-1e5, 1e5) * 16).round().astype(np.int32))
+        cv2.polylines(image, lines, False, colour, thickness, cv2.LINE_AA, 4)
+
+
+def blank(height: int, width: int) -> np.ndarray:
+    return np.full((height, width, 3), BACKGROUND, np.uint8)
+
+
+def tile(images: Sequence[np.ndarray], columns: int) -> np.ndarray:
+    """A grid whose rows and columns are as large as their largest picture."""
+    rows = math.ceil(len(images) / columns)
+    heights = [max(i.shape[0] for i in images[r * columns : (r + 1) * columns]) + _GAP for r in range(rows)]
+    widths = [max(i.shape[1] for i in images[c::columns]) + _GAP for c in range(min(columns, len(images)))]
+    sheet = blank(sum(heights) - _GAP, sum(widths) - _GAP)
+    for index, image in enumerate(images):
+        top, left = sum(heights[: index // columns]), sum(widths[: index % columns])
+        sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return sheet
+
+
+def captioned(image: np.ndarray, text: str) -> np.ndarray:
+    caption = blank(20, image.shape[1])
+    write(caption, text, 0, 1)
+    return np.vstack([caption, image])
+
+
+def draw_boxes_2d(image: np.ndarray, boxes: Sequence[dict]) -> np.ndarray:
+    image = image.copy()
+    for box in boxes:
+        left, top, right, bottom = map(round, box["box"])
+        cv2.rectangle(image, (left, top), (right, bottom), colour_of(box["label"]), 2)
+    for box in boxes:
+        write(image, f"{box['label']} {box['score']:.2f}", *box["box"][:2], colour_of(box["label"]))
+    return image

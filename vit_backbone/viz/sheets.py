@@ -1,0 +1,77 @@
+"""The whole pictures that the commands write."""
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..geometry.boxes import Boxes
+from ..geometry.frame import Frame
+from . import views
+from .canvas import captioned, colour_of, tile, write
+from .overhead import SIDE, Overhead
+
+
+def pca_colours(maps: Tensor) -> np.ndarray:
+    """Maps [cameras, rows, columns, width] to RGB, by three principal components shared by all cameras."""
+    centred = maps.flatten(0, 2).float() - maps.float().mean((0, 1, 2))
+    components = centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -3:].flip(1)
+    low, high = components.quantile(components.new_tensor([0.02, 0.98]), dim=0)
+    colours = ((components - low) / (high - low).clamp(min=1e-9)).clamp(0, 1) * 255
+    return colours.unflatten(0, maps.shape[:3]).byte().cpu().numpy()
+
+
+def token_sheet(frame: Frame, maps: Tensor, stride: int) -> np.ndarray:
+    """The tokens in PCA colours, for each view and laid on the ground."""
+    painted = [
+        cv2.resize(colours, None, fx=stride, fy=stride, interpolation=cv2.INTER_NEAREST)[:height, :width]
+        for colours, (height, width) in zip(pca_colours(maps), frame.rig.sizes)
+    ]
+    above = Overhead(20)
+    above.paint_ground(frame.rig, painted)
+    above.draw_rings(10)
+    above.draw_rig(frame.rig, 1.5)
+    small = views.thumbnails(Frame(tuple(torch.from_numpy(p).permute(2, 0, 1) for p in painted), frame.rig))
+    left = captioned(views.mosaic(views.pictures(small), small.rig), "Patch tokens in PCA colours")
+    return tile([left, captioned(above.image, "The same colours on the ground plane")], 2)
+
+
+def detection_sheet(
+    frame: Frame, boxes: Boxes, reach: float, title: str, vehicles: np.ndarray | None = None
+) -> np.ndarray:
+    """Detections on the views and from above, where the frame's own annotations are grey."""
+    small = views.thumbnails(frame)
+    pictures = views.pictures(small)
+    views.draw_boxes(pictures, small.rig, boxes)
+    above = Overhead(reach)
+    if vehicles is not None:
+        above.paint_mask(vehicles)
+    above.draw_rings(10)
+    above.draw_rig(frame.rig, 1.5)
+    truth = frame.annotations[frame.annotations.points != 0]
+    above.draw_boxes(truth, (125, 125, 130), 2)
+    above.draw_boxes(boxes)
+    for row, label in enumerate(sorted(set(boxes.labels))):
+        write(above.image, label, 0, SIDE - 18 * (row + 1), colour_of(label))
+    side = captioned(above.image, "From above" + ("; annotations in grey" if len(truth) else ""))
+    return tile([captioned(views.mosaic(pictures, small.rig), title), side], 2)
+
+
+def calibration_sheet(frame: Frame) -> np.ndarray:
+    """A ground grid and the annotations over each view, and the rig from above."""
+    small = views.thumbnails(frame)
+    pictures = views.pictures(small)
+    views.draw_ground_grid(pictures, small.rig)
+    views.draw_boxes(pictures, small.rig, frame.annotations)
+    reach = 2.5 + float(frame.rig.ego_from_camera[:, :2, 3].abs().max())
+    above = Overhead(reach)
+    above.draw_rings(round(reach / 4) or 1)
+    above.draw_rig(frame.rig, 1.8, names=True)
+    title = "The green 2 m grid should lie on the ground, and any boxes on their objects"
+    return tile(
+        [
+            captioned(views.mosaic(pictures, small.rig), title),
+            captioned(above.image, "The rig; forward is up"),
+        ],
+        2,
+    )

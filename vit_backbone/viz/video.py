@@ -1,0 +1,28 @@
+"""Pictures to an MP4 file."""
+
+import itertools
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from ..errors import InputError
+from ..files import PathLike, atomic_path
+
+_FRAMES_PER_SECOND = 2  # nuScenes' key frames
+
+
+def write_video(path: PathLike, pictures: Iterator[np.ndarray]) -> None:
+    first = next(pictures)
+    size = (first.shape[1] // 2 * 2, first.shape[0] // 2 * 2)  # the codec needs even sides
+    with atomic_path(path) as scratch:
+        writer = cv2.VideoWriter(str(scratch), cv2.VideoWriter.fourcc(*"mp4v"), _FRAMES_PER_SECOND, size)
+        try:
+            if not writer.isOpened():
+                raise InputError(
+                    f"This OpenCV cannot write {path}. Predict one frame at a time with --frame."
+                )
+            for picture in itertools.chain([first], pictures):
+                writer.write(cv2.cvtColor(cv2.resize(picture, size), cv2.COLOR_RGB2BGR))
+        finally:
+            writer.release()

@@ -1,0 +1,53 @@
+"""Camera views, with 3D things drawn through their calibration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..geometry.boxes import EDGES, Boxes, corners
+from ..geometry.frame import Frame, ImageEdit
+from ..geometry.rig import CameraRig
+from .canvas import Colour, colour_of, segments, tile, write
+
+VIEW_WIDTH = 448
+
+
+def thumbnails(frame: Frame) -> Frame:
+    sizes = [tuple(max(round(side * VIEW_WIDTH / max(size)), 1) for side in size) for size in frame.rig.sizes]
+    return frame.edited([ImageEdit((h, w), (h, w)) for h, w in sizes])
+
+
+def pictures(frame: Frame) -> list[np.ndarray]:
+    return [image.permute(1, 2, 0).numpy().copy() for image in frame.images]
+
+
+def draw_lines(
+    views: list[np.ndarray], rig: CameraRig, ends: np.ndarray, colour: Colour, pieces: int
+) -> None:
+    """3D lines [N, 2, 3]. They are cut into pieces, so they bend with the lens and stop at the view's edge."""
+    share = np.linspace(0, 1, pieces + 1)[:, None]
+    points = ends[:, :1] * (1 - share) + ends[:, 1:] * share
+    pixels, visible = (x.unflatten(1, points.shape[:2]).numpy() for x in rig.project(points.reshape(-1, 3)))
+    for view, at, seen in zip(views, pixels, visible):
+        segments(view, np.stack([at[:, :-1], at[:, 1:]], 2)[seen[:, :-1] & seen[:, 1:]], colour)
+
+
+def draw_boxes(views: list[np.ndarray], rig: CameraRig, boxes: Boxes) -> None:
+    """A diagonal marks each box's front."""
+    for label in sorted(set(boxes.labels)):
+        edges = corners(boxes.values[boxes.labels == label])[:, [*EDGES, (0, 2)]]
+        draw_lines(views, rig, edges.reshape(-1, 2, 3), colour_of(label), pieces=32)
+
+
+def draw_ground_grid(views: list[np.ndarray], rig: CameraRig, reach: int = 20, step: int = 2) -> None:
+    lines = np.array([[(at, -reach, 0), (at, reach, 0)] for at in range(-reach, reach + 1, step)], float)
+    draw_lines(views, rig, np.concatenate([lines, lines[..., [1, 0, 2]]]), (90, 255, 120), pieces=400)
+
+
+def mosaic(views: Sequence[np.ndarray], rig: CameraRig) -> np.ndarray:
+    """Named views, clockwise from the front left, so that neighbours on the car are neighbours here."""
+    axes = rig.ego_from_camera[:, :2, 2].numpy()
+    order = np.argsort((np.radians(80) - np.arctan2(axes[:, 1], axes[:, 0])) % (2 * np.pi), kind="stable")
+    for view, name in zip(views, rig.names):
+        write(view, name, 0, 0)
+    return tile([views[index] for index in order], 3 if len(views) <= 9 else 4)
