@@ -3,10 +3,12 @@ _base_ = "faster-rcnn_r50.py"
 
 model = dict(train_cfg=dict(rcnn=dict(sampler=dict(num=512))), test_cfg=dict(rpn=dict(max_per_img=1000)))
 train_dataloader = dict(
+    sampler=dict(type="InfiniteSampler"),
+    batch_sampler=None,
     dataset=dict(
         limit=8,
         pipeline=[step for step in _base_.train_pipeline if step["type"] != "RandomFlip"],
-    )
+    ),
 )
 val_dataloader = test_dataloader = dict(dataset=dict(split="train", limit=8))
 train_cfg = dict(max_iters=160, val_interval=160)

@@ -20,6 +20,7 @@ model = dict(
     view="lift_splat",
     layers=1,
     heads=2,
+    points=1,
     head="centre",
     segmentation=True,
 )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +18,8 @@ _FIRST_RECALL = 11  # recall and precision up to 0.1 do not count
 _OTHER_RANGE = 50  # for classes that nuScenes lacks
 
 
-class Truth(NamedTuple):
+@dataclass(frozen=True)
+class Truth:
     boxes: Boxes  # every annotation, in the world frame
     ego: np.ndarray  # the car's x and y there
 

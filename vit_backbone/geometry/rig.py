@@ -122,4 +122,6 @@ class CameraRig:
 
 def _affine(matrix: Tensor, points: Tensor) -> Tensor:
     """Written without a matrix product, which autocast and TF32 would run in low precision."""
-    return (matrix[..., :-1] * points[..., None, :]).sum(-1) + matrix[..., -1]
+    columns = points.unbind(-1)
+    rows = [sum((row[..., i] * x for i, x in enumerate(columns)), row[..., -1]) for row in matrix.unbind(-2)]
+    return torch.stack(rows, -1)

@@ -47,5 +47,5 @@ def token_rays(rig: CameraRig, camera: int, view: Tensor, stride: int) -> tuple[
 
 
 def map_coordinates(pixels: Tensor, view: Tensor, stride: int) -> Tensor:
-    """Pixels to grid_sample's -1..1. A map also covers its image's padding, so its own shape sets the scale."""
+    """Pixels to grid_sample's -1..1. A map covers the image's padding too, so it sets the scale."""
     return (pixels + 0.5) / pixels.new_tensor([view.shape[1], view.shape[0]]) * (2 / stride) - 1

@@ -82,9 +82,13 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
             metric = ["bbox", "segm"] if masks else ["bbox"]
             cfg[f"{split}_evaluator"] = {"type": "CocoMetric", "metric": metric, "classwise": True}
     for _, node in walk(cfg.model):
-        if "num_stuff_classes" in node:
+        if node.get("num_stuff_classes") or node.get("type") == "FusedSemanticHead":
             raise InputError(
-                "--data does not set up heads that count thing and stuff classes; do it by hand."
+                "--data gives boxes and instance masks, and this config also needs stuff labels."
             )
+        if "num_things_classes" in node:  # the last weight is the background's
+            node["num_things_classes"] = len(classes)
+            if weights := node.get("loss_cls", {}).get("class_weight"):
+                node["loss_cls"]["class_weight"] = [1.0] * len(classes) + weights[-1:]
         if "num_classes" in node and "RPN" not in str(node.get("type")):
             node["num_classes"] = len(classes)

@@ -67,10 +67,10 @@ def train(
             raise InputError("--amp needs a GPU: mmengine's AmpOptimWrapper refuses the CPU.")
         cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
     runner = _runner(cfg, work_dir)
-    if cfg.get("resume") and (latest := cfg.get("load_from") or find_latest_checkpoint(runner.work_dir)):
-        # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
-        if "://" not in latest and "config" in load_checkpoint_meta(Path(latest)):
-            raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
+    latest = cfg.get("resume") and (cfg.get("load_from") or find_latest_checkpoint(runner.work_dir))
+    # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
+    if latest and "://" not in latest and "config" in load_checkpoint_meta(Path(latest)):
+        raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
     runner.train()
     return runner
 

@@ -24,7 +24,7 @@ def pictures(frame: Frame) -> list[np.ndarray]:
 def draw_lines(
     views: list[np.ndarray], rig: CameraRig, ends: np.ndarray, colour: Colour, pieces: int
 ) -> None:
-    """3D lines [N, 2, 3]. They are cut into pieces, so they bend with the lens and stop at the view's edge."""
+    """3D lines [N, 2, 3]. In pieces, they bend with the lens and stop at the view's edge."""
     share = np.linspace(0, 1, pieces + 1)[:, None]
     points = ends[:, :1] * (1 - share) + ends[:, 1:] * share
     pixels, visible = (x.unflatten(1, points.shape[:2]).numpy() for x in rig.project(points.reshape(-1, 3)))

@@ -17,6 +17,7 @@ from .json_rows import iter_rows
 
 Index = dict[str, np.ndarray]
 _VERSION = 1
+_CACHE_FROM = 500  # frames; fewer index in about a second
 _LONGEST_STEP = 1.5  # seconds between annotations that still give a velocity
 
 
@@ -29,7 +30,7 @@ def load_index(folder: Path) -> Index:
     with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(cache) as stored:
         return dict(stored)
     index = _build(folder)
-    if len(index["token"]) >= 500:  # smaller sets index in under a second
+    if len(index["token"]) >= _CACHE_FROM:
         with contextlib.suppress(InputError), atomic_path(cache) as scratch:
             np.savez(scratch, **index)  # type: ignore[arg-type]
     return index

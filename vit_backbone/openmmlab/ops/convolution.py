@@ -1,4 +1,4 @@
-"""Deformable and masked convolutions. Parameters that start with `_` are scratch buffers of mmcv's kernels."""
+"""Deformable and masked convolutions. Parameters that start with `_` are mmcv's scratch buffers."""
 
 from typing import Any
 

@@ -10,7 +10,7 @@ def swap_normalisation(cfg: dict, spec: ViTSpec) -> list[str]:
     for path, node in walk({key: value for key, value in cfg.items() if key.endswith("dataloader")}):
         if "Normalize" in kind(node):
             raise InputError(
-                f"{dotted(path)} normalises in the pipeline. Move the mean and std to model.data_preprocessor."
+                f"{dotted(path)} normalises in the pipeline. Move mean and std to model.data_preprocessor."
             )
     preprocessors = [
         (path, node)

@@ -1,0 +1,21 @@
+# Written by `vit-backbone swap`. This recipe has not been trained here.
+_base_ = "dino_r50.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="ViTBackbone",
+        pretrained="facebook/dinov2-small",
+        vit=dict(drop_path=0.1),
+        out_indices=(1, 2, 3),
+    ),
+)
+optim_wrapper = dict(
+    paramwise_cfg=dict(custom_keys=dict(_delete_=True), layer_decay=0.8, vit_lr_mult=0.25),
+    constructor="ViTLayerDecay",
+)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.001, by_epoch=False, end=250),
+    dict(type="MultiStepLR", begin=0, end=12, by_epoch=True, milestones=[11], gamma=0.1, _scope_="mmdet"),
+]
+custom_imports = dict(imports=["vit_backbone.openmmlab"])

@@ -1,0 +1,4 @@
+# This recipe has not been trained here.
+_base_ = "mask-rcnn_vit-s.py"
+
+model = dict(backbone=dict(pretrained="facebook/dinov2-base"))

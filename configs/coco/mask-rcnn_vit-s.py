@@ -1,0 +1,18 @@
+# Written by `vit-backbone swap`. This recipe has not been trained here.
+_base_ = "mask-rcnn_r50.py"
+
+model = dict(
+    backbone=dict(
+        _delete_=True,
+        type="ViTBackbone",
+        pretrained="facebook/dinov2-small",
+        vit=dict(drop_path=0.1),
+    ),
+)
+optim_wrapper = dict(
+    optimizer=dict(_delete_=True, type="AdamW", lr=0.0002, weight_decay=0.05),
+    constructor="ViTLayerDecay",
+    paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.25),
+    clip_grad=dict(max_norm=1.0),
+)
+custom_imports = dict(imports=["vit_backbone.openmmlab"])

@@ -1,0 +1,85 @@
+"""Small models, rigs and datasets for the tests."""
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from vit_backbone import CameraRig, Frame, Lens, ViT, ViTSpec
+from vit_backbone.geometry.boxes import Boxes
+
+LOOKING_FORWARD = np.array([[0, 0, 1.0], [-1, 0, 0], [0, -1, 0]])
+LENSES = [Lens(), Lens("opencv", (-0.2, 0.05, 0.002, -0.001, 0.01)), Lens("fisheye", (0.03, -0.01, 0.002, 0))]
+
+
+def scramble(model):
+    """Fresh models have unit norms and zero biases, which would hide a tensor loaded in the wrong place."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model.eval()
+
+
+def small_vit(**fields):
+    return scramble(
+        ViT(ViTSpec(width=32, depth=2, heads=2, mlp_width=64, patch=8, grid=(3, 5)).changed(**fields))
+    )
+
+
+def random_rig(rng, count, scale=1):
+    intrinsics, poses, sizes = [], [], []
+    for _ in range(count):
+        height, width = scale * np.array([(40, 64), (64, 44), (50, 70)][rng.integers(3)])
+        focal = rng.uniform(0.6, 0.9) * max(height, width)
+        intrinsics.append([[focal, 0, width / 2 + rng.normal()], [0, focal * 1.02, height / 2], [0, 0, 1]])
+        angles = [rng.uniform(-180, 180), *rng.uniform(-5, 5, 2)]
+        pose = np.eye(4)
+        pose[:3, :3] = Rotation.from_euler("ZYX", angles, degrees=True).as_matrix() @ LOOKING_FORWARD
+        pose[:3, 3] = [*rng.uniform(-1, 1, 2), rng.uniform(1.2, 1.8)]
+        poses.append(pose)
+        sizes.append((height, width))
+    lenses = [LENSES[rng.integers(3)] for _ in range(count)]
+    return CameraRig([f"cam{i}" for i in range(count)], intrinsics, poses, sizes, lenses)
+
+
+def random_frame(seed, count, scene="a"):
+    rng = np.random.default_rng(seed)
+    rig = random_rig(rng, count)
+    images = tuple(torch.from_numpy(rng.integers(0, 256, (3, *size), np.uint8)) for size in rig.sizes)
+    boxes = Boxes.of(
+        [[*rng.uniform(-7, 7, 2), 0.8, 4, 2, 1.6, 0.3, np.nan, np.nan] for _ in range(3)], ["car"] * 3
+    )
+    return Frame(images, rig, boxes, np.eye(4), str(seed), scene)
+
+
+def write_coco(root, images=4, size=(96, 128)):
+    """Red and green squares, with masks, in COCO's official layout."""
+    import json
+
+    rng = np.random.default_rng(0)
+    (root / "annotations").mkdir(parents=True)
+    for split in ("train2017", "val2017"):
+        (root / split).mkdir()
+        content = {
+            "images": [],
+            "annotations": [],
+            "categories": [{"id": 7, "name": "red"}, {"id": 3, "name": "green"}],
+        }
+        for index in range(images):
+            pixels = rng.integers(0, 60, (*size, 3), np.uint8)
+            x, y = map(int, rng.integers(5, 50, 2))
+            pixels[y : y + 36, x : x + 40, index % 2] = 255
+            Image.fromarray(pixels).save(root / split / f"{index}.png")
+            content["images"].append(
+                {"id": index, "file_name": f"{index}.png", "height": size[0], "width": size[1]}
+            )
+            shape = {
+                "bbox": [x, y, 40, 36],
+                "segmentation": [[x, y, x + 40, y, x + 40, y + 36, x, y + 36]],
+                "area": 1440,
+            }
+            content["annotations"].append(
+                {"id": index + 1, "image_id": index, "category_id": (7, 3)[index % 2], "iscrowd": 0, **shape}
+            )
+        (root / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))
+    return root

@@ -1,0 +1,139 @@
+import warnings
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from mmengine.model import BaseModule
+from mmengine.optim import build_optim_wrapper
+from mmengine.registry import MODELS, DefaultScope
+from torch.testing import assert_close
+
+from vit_backbone import InputError, ViT
+from vit_backbone.openmmlab import ViTBackbone
+from vit_backbone.openmmlab.configs import load_config
+
+
+def backbone(patch=14, vit=(), **options):
+    fields = dict(width=32, depth=2, heads=2, mlp_width=64, patch=patch, **dict(vit))
+    return ViTBackbone(None, vit=fields, **options)
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    from mmdet.models import ResNet
+
+    net = ResNet(50)
+    net.eval()
+    return net
+
+
+@given(st.integers(1, 150), st.integers(1, 150), st.sampled_from([8, 14, 16, 32]))
+def test_shapes_are_resnets(resnet, height, width, patch):
+    images = torch.randn(1, 3, height, width)
+    with torch.no_grad():
+        maps = backbone(patch)(images)
+        assert [m.shape for m in maps] == [m.shape for m in resnet(images)]
+    assert all(m.is_contiguous() for m in maps)
+
+
+@pytest.mark.parametrize("patch", [14, 16])
+@pytest.mark.parametrize("size", [(480, 640), (333, 517)])
+@pytest.mark.parametrize("background", [0.0, 0.3])
+def test_a_marker_in_each_corner_lands_in_that_corners_cells(patch, size, background):
+    model, plain = backbone(patch).eval(), torch.full((1, 3, *size), background)
+    for y in (0, size[0] - 4):
+        for x in (0, size[1] - 4):
+            marked = plain.clone()
+            marked[..., y : y + 4, x : x + 4] = 5
+            for stride, a, b in zip(model.strides, model(plain), model(marked)):
+                change = (a - b)[0].norm(dim=0)
+                cells = (change > 0.3 * change.max()).nonzero() * stride
+                token = max(stride, 16)  # the finest that a patch can place it
+                assert (cells // token == torch.tensor([y, x]) // token).all()
+
+
+def test_padding_in_a_batch_does_not_change_the_real_pixels_features():
+    model = backbone().eval()
+    images = [torch.randn(1, 3, 70, 100), torch.randn(1, 3, 120, 45)]
+    batch = torch.cat(
+        [torch.nn.functional.pad(x, (0, 128 - x.shape[3], 0, 128 - x.shape[2])) for x in images]
+    )
+    for index, image in enumerate(images):
+        for alone, padded in zip(model(image), model(batch)):
+            assert_close(padded[index, :, : alone.shape[2], : alone.shape[3]], alone[0])
+    model.ignore_padding = False
+    assert not torch.allclose(model(batch)[2][0, :, :5, :7], model(images[0])[2][0], atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_with_real_weights(dtype):
+    model, images = ViTBackbone(vit=dict(window=3), out_channels=16, refine=True), torch.randn(1, 3, 70, 100)
+    with torch.autocast("cpu", dtype), torch.backends.mkldnn.flags(enabled=dtype == torch.bfloat16):
+        maps = model(images)
+        sum(m.float()[:, 0].mean() for m in maps).backward()
+    assert all(p.grad.isfinite().all() for p in model.parameters())
+    assert torch.cosine_similarity(maps[2].float(), model(images)[2]).mean() > 0.98
+
+
+def test_no_init_overwrites_loaded_weights(tiny_weights):
+    parent = BaseModule(init_cfg=dict(type="Constant", val=3, layer=["Linear", "LayerNorm", "Conv2d"]))
+    parent.backbone, parent.head = ViTBackbone(tiny_weights), torch.nn.Linear(1, 1)
+    parent.init_weights()
+    assert parent.head.weight.item() == 3
+    assert_close(parent.backbone.vit.state_dict(), ViT.from_pretrained(tiny_weights).state_dict())
+
+
+def test_mistakes_in_a_config_are_named(resnet):
+    with pytest.raises(InputError, match="depth, norm_eval.*_delete_=True"):
+        ViTBackbone(depth=50, norm_eval=True)
+    with pytest.raises(InputError, match="out_indices"):
+        backbone(out_indices=(4,))
+    with pytest.raises(InputError, match="conv1.weight.*load_from"):
+        backbone().load_state_dict(resnet.state_dict(), strict=False)
+
+
+@pytest.mark.parametrize("name, warns", [("r50_fpn", False), ("r50-caffe_fpn", True)])
+def test_contradicting_normalisation_warns(name, warns, tiny_weights):
+    model = load_config(f"mmdet::retinanet/retinanet_{name}_1x_coco.py").model
+    model.backbone = dict(type="ViTBackbone", pretrained=tiny_weights)
+    with warnings.catch_warnings(record=True) as caught, DefaultScope.overwrite_default_scope("mmdet"):
+        warnings.simplefilter("always")
+        MODELS.build(model)
+    messages = [str(w.message) for w in caught if "normalisation" in str(w.message)]
+    assert len(messages) == warns and all("std=[58.395" in m and "bgr_to_rgb=True" in m for m in messages)
+
+
+def test_layer_decay_under_any_prefix(capsys):
+    model = torch.nn.ModuleDict(
+        {"student": torch.nn.ModuleDict({"img_backbone": backbone()}), "head": torch.nn.Linear(2, 2)}
+    )
+    wrapper = dict(
+        constructor="ViTLayerDecay",
+        optimizer=dict(type="AdamW", lr=1.0, weight_decay=0.1),
+        paramwise_cfg=dict(layer_decay=0.5, vit_lr_mult=0.2, custom_keys={"head": dict(lr_mult=3)}),
+    )
+    groups = build_optim_wrapper(model, wrapper).optimizer.param_groups
+    setting = {id(p): (group["lr"], group["weight_decay"]) for group in groups for p in group["params"]}
+    found = {
+        name.removeprefix("student.img_backbone."): setting[id(p)] for name, p in model.named_parameters()
+    }
+    assert found["vit.positions.table"] == (0.05, 0)
+    assert found["vit.blocks.0.qkv.weight"] == (0.1, 0.1)
+    assert found["vit.blocks.1.qkv.bias"] == (0.2, 0)
+    assert found["levels.0.layers.0.weight"] == (1, 0.1)
+    assert found["head.weight"] == (3, 0.1)
+    assert "student.img_backbone.vit depth 1" in capsys.readouterr().out
+
+
+def test_mmdet3d_finds_it_as_img_backbone(oracle, tiny_weights):
+    oracle("mmdet3d")
+    from mmdet3d.models.detectors import MVXTwoStageDetector
+
+    neck = dict(type="mmdet.FPN", in_channels=[256, 512, 1024, 2048], out_channels=8, num_outs=4)
+    with DefaultScope.overwrite_default_scope("mmdet3d"):
+        model = MVXTwoStageDetector(
+            img_backbone=dict(type="ViTBackbone", pretrained=tiny_weights), img_neck=neck
+        )
+    maps = model.extract_img_feat(torch.randn(2, 6, 3, 64, 96), [{}, {}])
+    assert [tuple(m.shape) for m in maps] == [(12, 8, 64 // s, 96 // s) for s in (4, 8, 16, 32)]

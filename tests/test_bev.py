@@ -1,0 +1,208 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import random_frame, random_rig, scramble, small_vit
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from vit_backbone import BEVCrossAttention, BEVGrid, Frame, config_path
+from vit_backbone.bev.augmentation import Augmentation
+from vit_backbone.bev.lift_splat import lift_splat, splat
+from vit_backbone.bev.model import BEVModel
+from vit_backbone.bev.segmentation_head import vehicle_mask
+from vit_backbone.bev.spec import BEVSpec
+from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.geometry.poses import yaw_pose
+from vit_backbone.multicam.backbones import ResNetFeatures, ViTFeatures
+from vit_backbone.multicam.tokens import CameraTokens
+
+GRID = BEVGrid(16, 1, (0, 2))
+VARIANTS = [dict(view="lift_splat"), dict(temporal=True, head="query"), dict(depth_guided=False)]
+
+
+@given(st.integers(0, 10_000), st.integers(1, 12))
+def test_a_marker_lands_in_its_cell_through_both_transforms(seed, cameras):
+    """The marker is drawn before augmentation and found after it, with its true distance as the depth."""
+    rng, stride, step = np.random.default_rng(seed), 4, 0.25
+    rig = random_rig(rng, cameras, scale=4)
+    origin, ray = rig.rays(
+        0, torch.tensor(rig.sizes[0][::-1]) * torch.tensor(rng.uniform((0.3, 0.5), (0.7, 0.6)))
+    )
+    point = (origin + ray * rng.uniform(5, 11)).numpy()
+    point[2] = 0.75
+    images = [torch.zeros(3, *size, dtype=torch.uint8) for size in rig.sizes]
+    for image, (at,), (seen,) in zip(images, *rig.project(point[None])):
+        if seen:
+            u, v = at.round().long()
+            image[:, max(v - 2, 0) : v + 3, max(u - 2, 0) : u + 3] = 255
+    frame = Frame(tuple(images), rig, Boxes.of([[*point, 1, 1, 1, 0, 0, 0]], ["marker"]))
+    (frame,) = Augmentation((0.85, 1.2), True, 180, 1, True)([frame], (160, 254), rng)
+    # Shift the frame so that the marker is at a cell's centre, where the answer is not a tie.
+    x, y = frame.annotations.values[0, :2]
+    frame = frame.moved(yaw_pose(0.5 - x % 1, 0.5 - y % 1, 0))
+    marker = frame.boxes[:, :3]
+    assume(frame.rig.project(marker)[1].any())
+    cell = divmod(int(GRID.index(marker)[0]), GRID.side)
+    assert cell == (int(marker[0, 1] + 16), int(marker[0, 0] + 16))
+
+    maps = [
+        F.avg_pool2d(image[:1].float(), stride, ceil_mode=True).permute(1, 2, 0) for image in frame.images
+    ]
+    distances = (torch.arange(80) + 0.5) * step
+    ranges = (marker - frame.rig.ego_from_camera[:, :3, 3].float()).norm(dim=1)
+    depths = [
+        (1 - (distances - r).abs() / step).relu().expand(*m.shape[:2], -1) for r, m in zip(ranges, maps)
+    ]
+    lifted = lift_splat(CameraTokens([maps], [frame.rig], stride), [depths], distances, GRID)[0, 0]
+    assert divmod(int(lifted.argmax()), GRID.side) == cell
+
+    attention = BEVCrossAttention(1, GRID, heads=1, points=1)
+    layer = attention.layers[0]
+    layer.value = torch.nn.Identity()
+    guided, plain = (
+        layer.gather(attention.queries, maps, attention.sights(maps, frame.rig, stride, own, step)).view(
+            32, 32
+        )
+        for own in (depths, None)
+    )
+    assert divmod(int(guided.argmax()), GRID.side) == cell
+    assert plain[cell] > 0 and (plain > 0).float().mean() < 0.15  # without depth: the cells along the ray
+
+
+def test_splat_keeps_points_just_outside_out():
+    points = torch.tensor([[[-16.2, 0, 1], [0, 16.01, 1], [0, 0, 2.1], [-15.9, 3.5, 1]]])
+    bev = splat(torch.ones(1, 1), points, torch.ones(1, 4), GRID)
+    assert bev.nonzero().tolist() == [[0, 19, 0]]
+
+
+def test_alignment_follows_the_cars_motion():
+    old = torch.zeros(1, 32, 32)
+    old[0, 16 + 2, 16 + 9] = 1  # 9.5 m ahead and 2.5 m to the left
+    new = GRID.align(old, yaw_pose(4, 0, np.pi / 2))  # after driving 4 m and turning left
+    assert GRID.centres()[new.argmax()].tolist() == [2.5, -5.5] and new.max() > 0.999
+
+
+def test_vehicle_mask():
+    boxes = Boxes.of(
+        [[4, -3, 0, 6, 2, 2, np.pi / 2, 0, 0], [0, 0, 0, 2, 2, 2, 0, 0, 0]], ["car", "pedestrian"]
+    )
+    expected = np.zeros((32, 32), bool)
+    expected[10:16, 19:21] = True
+    assert np.array_equal(vehicle_mask(boxes, GRID), expected)
+
+
+def small_model(backbone=None, **fields):
+    spec = BEVSpec(
+        ("car",), (40, 64), (), 16, 16, 8, 1, depth_bins=8, layers=2, heads=2, queries=20, segmentation=True
+    )
+    return BEVModel(backbone or ViTFeatures(small_vit()), replace(spec, **fields))
+
+
+@pytest.mark.parametrize("fields", VARIANTS)
+@pytest.mark.parametrize("resnet", [False, True])
+def test_a_sample_depends_on_neither_batch_mates_nor_camera_order(fields, resnet):
+    model = small_model(ResNetFeatures(None) if resnet else None, **fields).train()
+    frames, before = (
+        [random_frame(0, 12), random_frame(1, 1), random_frame(2, 3)],
+        [None, None, random_frame(3, 2)],
+    )
+    with torch.no_grad():
+        together = model(frames, before)
+        for index, frame in enumerate(frames):
+            backwards = frame.select(frame.rig.names[::-1])
+            assert_close(model([backwards], before[index : index + 1])[0], together[index], atol=2e-3, rtol=0)
+
+
+def test_history_counts_only_within_a_scene():
+    model, frame = scramble(small_model(temporal=True)), random_frame(0, 2)
+    fresh = model([frame])
+    assert torch.equal(model([frame], [random_frame(1, 2, scene="other")]), fresh)
+    before = random_frame(1, 2)
+    with_history = model([frame], [before])
+    assert (with_history - fresh).abs().max() > 0.01
+    assert (
+        model([frame], [replace(before, world_from_ego=yaw_pose(3, 0, 0))]) - with_history
+    ).abs().max() > 0.01
+    assert torch.equal(model([frame]), fresh)
+
+
+@pytest.mark.parametrize("fields", VARIANTS)
+@pytest.mark.parametrize("annotated", [True, False])
+def test_every_parameter_gets_a_finite_gradient_under_autocast(fields, annotated):
+    model, frame = small_model(**fields), random_frame(0, 3)
+    frame = frame if annotated else replace(frame, annotations=Boxes.of())
+    with torch.autocast("cpu"):
+        sum(model.loss([frame], [random_frame(1, 3)]).values()).backward()
+    assert [
+        name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()
+    ] == []
+
+
+@pytest.mark.parametrize("fields", [dict(view="lift_splat"), dict(head="query")])
+def test_both_heads_learn_a_frames_boxes(fields):
+    model, frame = small_model(**fields), random_frame(4, 3)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=150)
+    for _ in range(150):
+        optimiser.zero_grad()
+        sum(model.loss([frame]).values()).backward()
+        optimiser.step()
+        schedule.step()
+    found, vehicles, grid = model.detect([frame])[0]
+    errors = np.abs(found.values[:3, None, :7] - frame.annotations.values[:, :7]).max(-1)
+    assert errors.min(0).max() < 0.5
+    assert ((vehicles > 0.5) == vehicle_mask(frame.annotations, grid)).mean() > 0.95
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(Path(config_path("bev/scenes_bevformer_r50.py")).parent.glob("[ns]*.py")),
+    ids=lambda p: p.stem,
+)
+def test_shipped_configs_train(path, cli, scenes, tiny_weights):
+    options = [
+        "model.reach=6.4",
+        "model.image_size=(42,112)",
+        "val_cfg=None",
+        "val_dataloader=None",
+        "val_evaluator=None",
+    ]
+    options += [
+        "train_dataloader.num_workers=0",
+        "param_scheduler=None",
+        "default_hooks.checkpoint.interval=-1",
+    ]
+    options += [] if "nuscenes" in path.name else ["train_cfg.max_iters=3"]
+    options += ["train_cfg.max_epochs=1"] if "nuscenes" in path.name else []
+    options += (
+        [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)"]
+        if "vit" in path.name
+        else []
+    )
+    assert cli("train", path, "--data", scenes, "--cfg-options", *options)["iterations"] == 3
+
+
+def test_train_resume_score_and_predict(cli, scenes, tiny_weights):
+    small = [
+        f"model.backbone.pretrained={tiny_weights}",
+        "model.backbone.blocks=(-1,)",
+        "model.cell=2",
+        "param_scheduler=None",
+    ]
+    train = ["train", "bev/scenes_bevformer_vit-s.py", "--data", scenes, "--work-dir", "run"]
+    cli(*train, "--cfg-options", *small, "train_cfg.max_iters=1")
+    assert cli(*train, "--resume", "--cfg-options", *small, "train_cfg.max_iters=2")["iterations"] == 2
+    config = "run/scenes_bevformer_vit-s.py"
+    scores = cli(
+        "test", config, "run/iter_2.pth", "--cfg-options", "test_evaluator.results_file=results.json"
+    )
+    assert scores["bev/mAP"] < 0.1 and Path("results.json").exists()
+    result = cli("predict", scenes, "--config", config, "--checkpoint", "run/iter_2.pth", "--limit", 3)
+    import cv2
+
+    assert len(result["frames"]) == cv2.VideoCapture(result["picture"]).get(cv2.CAP_PROP_FRAME_COUNT) == 3

@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+
+from vit_backbone import ViT, load_frame
+from vit_backbone.bev.trained import DEMO_HEAD, load_head
+from vit_backbone.data.images import read_image
+from vit_backbone.data.metric import Truth, score
+from vit_backbone.jobs.demo import generated_frames
+
+
+def test_demo_needs_no_data(cli):
+    shapes = {row["stage"]: row["shape"] for row in cli("demo", "--size", "112x196")["stages"]}
+    assert shapes["patch tokens"] == [1, 6, 112, 384] and shapes["with navigation"] == [1, 673, 256]
+    assert shapes["3D boxes"][0] > 3 and list(read_image("demo.png").shape) == shapes["picture"]
+
+
+def test_demo_on_a_real_frame_says_what_the_head_knows(cli, data):
+    stages = cli("demo", data / "nuscenes-sample", "--size", "112x196")["stages"]
+    assert any("generated scenes only" in row["note"] for row in stages)
+
+
+def test_the_shipped_head_finds_the_objects_of_fresh_scenes():
+    model, truths, found = load_head(), {}, {}
+    for seed in range(100, 106):
+        frame, previous = generated_frames(seed)
+        truths[str(seed)] = Truth(frame.annotations, np.zeros(2))
+        found[str(seed)] = model.detect([frame], [previous])[0].boxes
+    scores = score(truths, found)
+    assert scores.summary(scores.present)["mAP"] > 0.4
+    assert DEMO_HEAD.stat().st_size < 5e6
+
+
+def test_tokens(cli, data):
+    cli("tokens", data / "nuscenes-sample", "-o", "t.safetensors", "--size", "100x200", "--device", "cpu")
+    frame, vit = load_frame(data / "nuscenes-sample").resized((100, 200)), ViT.from_pretrained()
+    with safe_open("t.safetensors", "pt") as file:
+        assert file.metadata()["version"] == "1" and json.loads(file.metadata()["grid"]) == [8, 15]
+        assert json.loads(file.metadata()["cameras"]) == list(frame.rig.names)
+        torch.testing.assert_close(
+            file.get_tensor("patches"), vit(vit.normalize(frame.images)).patches, atol=1e-3, rtol=0
+        )
+        assert torch.equal(file.get_tensor("intrinsics"), frame.rig.intrinsics)
+
+
+def test_doctor(cli, scenes):
+    assert {check["status"] for check in cli("doctor")["checks"]} == {"ok"}
+    assert len(cli("doctor", scenes)["cameras"]) == 6
+    assert (read_image("calibration.png") == (90, 255, 120)).all(-1).sum() > 100
+
+
+def test_doctor_reports_a_broken_part(monkeypatch):
+    from vit_backbone.jobs.doctor import run_checks
+
+    monkeypatch.setitem(sys.modules, "mmcv.ops", None)
+    check = {check.name: check for check in run_checks()}["mmcv ops"]
+    assert check.status == "broken" and "pip install" in check.detail
+
+
+def test_bench_gives_every_library_the_same_weights(cli):
+    results = cli("bench", "--size", "50x90", "--repeats", 1)["results"]
+    assert set(results) == {"vit_backbone", "timm", "transformers"}
+    assert all(row["max_difference"] < 1e-3 for row in results.values())
+
+
+def test_scenes_then_predict_with_the_shipped_head(cli):
+    cli("scenes", "-o", "set", "--train", 0, "--val", 1, "--frames", 2)
+    result = cli("predict", "set", "--frame", 1)
+    assert (
+        len(result["frames"]) == 1
+        and result["frames"][0]["boxes"]
+        and Path(result["picture"]).suffix == ".png"
+    )
+    assert json.loads(Path("predictions/predictions.json").read_text()) == result
+
+
+@pytest.mark.parametrize(
+    "args, message",
+    [
+        (["demo", "--weights", "nonsense"], "Unknown model"),
+        (["demo", "-o", "demo.txt"], "must end in"),
+        (["tokens", "nowhere"], "nowhere does not exist"),
+        (["train", "nowhere.py"], "nowhere.py does not exist"),
+        (["train", "bccd/overfit_r50.py", "--data", "nowhere"], "--data FOLDER"),
+        (["train", "bev/scenes_bevformer_r50.py", "--cfg-options", "model.veiw=1"], "no field veiw"),
+        (["test", "bccd/overfit_r50.py", "nowhere.pth"], "nowhere.pth does not exist"),
+        (["predict", "a.jpg"], "--checkpoint"),
+    ],
+)
+def test_a_mistake_gets_one_line(cli, args, message):
+    assert message in cli(*args, fails=True)
+
+
+def test_the_installed_command_prints_no_traceback(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-m", "vit_backbone", "tokens", tmp_path], capture_output=True, text=True
+    )
+    assert done.returncode == 2 and len(done.stderr.splitlines()) == 1

@@ -1,0 +1,124 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from vit_backbone import InputError, config_path
+from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.openmmlab.swap import swap
+
+STOCK = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
+
+
+@pytest.fixture
+def swapped(tmp_path, tiny_weights):
+    def run(base, extra=None, weights=tiny_weights):
+        if extra:
+            (tmp_path / "mine.py").write_text(f"_base_ = {base!r}\n{extra}")
+            base = str(tmp_path / "mine.py")
+        swap(base, tmp_path / "out" / "vit.py", weights)
+        return load_config(str(tmp_path / "out" / "vit.py"))
+
+    return run
+
+
+def test_the_stock_config(swapped, tiny_weights):
+    cfg = swapped(STOCK)
+    assert cfg.model.backbone == dict(type="ViTBackbone", pretrained=tiny_weights, vit=dict(drop_path=0.1))
+    assert cfg.optim_wrapper.optimizer.type == "AdamW" and "momentum" not in cfg.optim_wrapper.optimizer
+    assert cfg.optim_wrapper.constructor == "ViTLayerDecay"
+    assert cfg.custom_imports.imports == ["vit_backbone.openmmlab"]
+    assert cfg.model.neck == load_config(STOCK).model.neck
+
+
+@pytest.mark.parametrize(
+    "name, channels, strides",
+    [
+        ("retinanet/retinanet_r18_fpn_1x_coco.py", [64, 128, 256, 512], [4, 8, 16, 32]),
+        ("detr/detr_r50_8xb2-150e_coco.py", [2048], [32]),
+        ("faster_rcnn/faster-rcnn_r50-caffe-dc5_1x_coco.py", [2048], [16]),
+        ("faster_rcnn/faster-rcnn_r50-caffe_c4-1x_coco.py", [1024], [16]),
+    ],
+)
+def test_the_neck_gets_the_maps_it_had(swapped, name, channels, strides):
+    import torch
+    from mmengine.registry import MODELS
+
+    maps = MODELS.build(swapped(f"mmdet::{name}").model.backbone)(torch.randn(1, 3, 64, 64))
+    assert [(m.shape[1], 64 // m.shape[2]) for m in maps] == list(zip(channels, strides))
+
+
+def test_caffe_normalisation_and_the_weights_own_statistics(swapped):
+    model = swapped(
+        "mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py", weights="google/vit-base-patch16-224"
+    ).model
+    assert model.data_preprocessor.bgr_to_rgb
+    assert model.data_preprocessor.mean == model.data_preprocessor.std == [127.5] * 3
+
+
+def test_resnet_weights_imports_schedule_and_work_dir(swapped):
+    cfg = swapped(
+        STOCK,
+        "load_from = 'coco.pth'\nwork_dir = 'runs/{' + '{fileDirname}' + '}\"'\ncustom_imports = dict(imports='json')\n"
+        "model = dict(init_cfg=dict(type='Pretrained', checkpoint='coco.pth'))\n"
+        "param_scheduler = [dict(type='CosineAnnealingLR', eta_min=0.002)]",
+    )
+    assert cfg.load_from is None and cfg.model.init_cfg is None
+    assert cfg.work_dir == 'runs/{{fileDirname}}"_vit'
+    assert cfg.custom_imports.imports == ["vit_backbone.openmmlab", "json"]
+    assert cfg.param_scheduler[0].type == "LinearLR"
+    assert cfg.param_scheduler[1] == dict(type="CosineAnnealingLR", eta_min_ratio=0.1)
+
+
+def test_a_backbone_inside_a_wrapper(swapped):
+    model = swapped("mmdet::soft_teacher/soft-teacher_faster-rcnn_r50-caffe_fpn_180k_semi-0.1-coco.py").model
+    assert model.detector.backbone.type == "ViTBackbone"
+    assert (
+        model.data_preprocessor.data_preprocessor.bgr_to_rgb and model.detector.data_preprocessor.bgr_to_rgb
+    )
+
+
+@pytest.mark.parametrize(
+    "base, extra, reason",
+    [
+        ("mmdet::yolo/yolov3_d53_8xb8-320-273e_coco.py", None, "Darknet"),
+        ("mmdet::tridentnet/tridentnet_r50-caffe_1x_coco.py", None, "dilated branches"),
+        (STOCK, "model = dict(backbone=dict(in_channels=4))", "4 channels"),
+        (STOCK, "model = dict(data_preprocessor=dict(bgr_to_rgb=False))", "channel order"),
+        (
+            STOCK,
+            "train_dataloader = dict(dataset=dict(pipeline=[dict(type='Normalize')]))",
+            "in the pipeline",
+        ),
+        ("mmdet::no/such.py", None, "does not exist"),
+    ],
+)
+def test_refusals_write_nothing(swapped, tmp_path, base, extra, reason):
+    with pytest.raises(InputError, match=reason):
+        swapped(base, extra)
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_never_overwrites_its_input(tmp_path):
+    shutil.copy(config_path("bccd/faster-rcnn_r50.py"), tmp_path / "mine.py")
+    with pytest.raises(InputError, match="cannot replace"):
+        swap(str(tmp_path / "mine.py"), tmp_path / "mine.py")
+
+
+CONFIGS = Path(config_path("bccd/faster-rcnn_r50.py")).parents[1]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(CONFIGS.glob("*c*/*_vit-*.py")), ids=lambda p: f"{p.parent.name}/{p.stem}"
+)
+def test_shipped_vit_configs_are_what_swap_writes(swapped, path):
+    shipped = load_config(str(path))
+    written = swapped(
+        f"{path.parent.name}/{path.stem.split('_vit')[0]}_r50.py", weights="facebook/dinov2-small"
+    )
+    assert (
+        shipped.model.backbone.pop("pretrained")
+        == "facebook/dinov2-" + {"s": "small", "b": "base"}[path.stem[-1]]
+    )
+    written.model.backbone.pop("pretrained")
+    assert shipped.to_dict() == written.to_dict()

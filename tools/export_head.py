@@ -1,0 +1,18 @@
+"""Save a trained BEV model without its frozen ViT, as the demo's head is stored."""
+
+import argparse
+
+from vit_backbone.bev.trained import save_head
+from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.openmmlab.inference import load_bev
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("config", "checkpoint", "output"):
+        parser.add_argument(name)
+    args = parser.parse_args()
+    cfg = load_config(args.config)
+    backbone = cfg.model.backbone
+    if backbone.type != "ViTFeatures" or backbone.get("vit") or not cfg.model.get("freeze_backbone"):
+        parser.error("the config must freeze an unchanged ViTFeatures backbone")
+    save_head(load_bev(cfg, args.checkpoint), backbone.pretrained, backbone.get("blocks", (-1,)), args.output)
