@@ -36,8 +36,6 @@ def oracle():
             unavailable(f"{name} is absent: pip install --no-deps -r tests/oracles.txt")
         import vit_backbone.openmmlab  # noqa: F401
 
-        return importlib.import_module(name)
-
     return require
 
 

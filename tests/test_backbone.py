@@ -104,7 +104,9 @@ def test_contradicting_normalisation_warns(name, warns, tiny_weights):
     assert len(messages) == warns and all("std=[58.395" in m and "bgr_to_rgb=True" in m for m in messages)
 
 
-def test_layer_decay_under_any_prefix(capsys):
+def test_layer_decay_under_any_prefix(monkeypatch):
+    log = []
+    monkeypatch.setattr("vit_backbone.openmmlab.layer_decay.print_log", lambda line, _: log.append(line))
     model = torch.nn.ModuleDict(
         {"student": torch.nn.ModuleDict({"img_backbone": backbone()}), "head": torch.nn.Linear(2, 2)}
     )
@@ -123,7 +125,7 @@ def test_layer_decay_under_any_prefix(capsys):
     assert found["vit.blocks.1.qkv.bias"] == (0.2, 0)
     assert found["levels.0.layers.0.weight"] == (1, 0.1)
     assert found["head.weight"] == (3, 0.1)
-    assert "student.img_backbone.vit depth 1" in capsys.readouterr().out
+    assert "student.img_backbone.vit depth 1" in "".join(log)
 
 
 def test_mmdet3d_finds_it_as_img_backbone(oracle, tiny_weights):

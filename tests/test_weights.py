@@ -106,10 +106,7 @@ def timm_model(name):
 
 @pytest.mark.parametrize(
     "name",
-    """vit_small_patch16_224 vit_base_patch16_224.mae deit_tiny_patch16_224 deit_tiny_distilled_patch16_224
-    deit3_small_patch16_224 vit_small_patch14_dinov2 vit_small_patch14_reg4_dinov2 vit_giant_patch14_dinov2
-    vit_small_patch16_dinov3 vit_small_plus_patch16_dinov3_qkvb vit_base_patch16_clip_224
-    vit_base_patch32_clip_quickgelu_224 vit_base_patch16_siglip_224 vit_base_patch32_siglip_256""".split(),
+    ["vit_small_patch16_224", "vit_base_patch16_224.mae", "deit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "deit3_small_patch16_224", "vit_small_patch14_dinov2", "vit_small_patch14_reg4_dinov2", "vit_giant_patch14_dinov2", "vit_small_patch16_dinov3", "vit_small_plus_patch16_dinov3_qkvb", "vit_base_patch16_clip_224", "vit_base_patch32_clip_quickgelu_224", "vit_base_patch16_siglip_224", "vit_base_patch32_siglip_256"],
 )
 def test_timm_parity(name, tmp_path):
     model, arguments = timm_model(name)
@@ -148,11 +145,7 @@ def test_original_dinov2_names_and_position_resize(tmp_path):
 
 
 MMPRETRAIN = """
-import sys, torch, vit_backbone.openmmlab
-for absent in ("transformers", "timm"):  # mmpretrain's optional models predate their current versions
-    sys.modules[absent] = None
-import mmpretrain.utils.dependency as dependency
-dependency.WITH_MULTIMODAL = False
+import sys, torch
 from mmpretrain.models.backbones import VisionTransformer
 from helpers import scramble
 arch = dict(embed_dims=32, num_layers=2, num_heads=2, feedforward_channels=64)
@@ -165,9 +158,10 @@ for name, extra in dict(vit={}, dinov2=dict(layer_scale_init_value=0.5, layer_cf
 """
 
 
-def test_mmpretrain_backbone_inside_a_checkpoint(tmp_path, oracle):
-    oracle("mmpretrain")
-    subprocess.run([sys.executable, "-c", MMPRETRAIN, tmp_path], check=True, cwd=Path(__file__).parent)
+def test_mmpretrain_backbone_inside_a_checkpoint(tmp_path, classic_python):
+    tests = Path(__file__).parent
+    env = os.environ | {"PYTHONPATH": str(tests.parent)}
+    subprocess.run([classic_python, "-c", MMPRETRAIN, tmp_path], check=True, cwd=tests, env=env)
     for family in ("vit", "dinov2"):
         vit = ViT.from_pretrained(tmp_path / f"{family}.pth", family=family, heads=2)
         for images, expected in torch.load(tmp_path / f"{family}.out"):

@@ -35,7 +35,8 @@ class Lens:
         off_axis = xy.norm(dim=-1, keepdim=True)
         angle, limit = torch.atan2(off_axis, z), float(self._curve[0][-1])
         direction = xy / off_axis.clamp(min=1e-12)
-        seen, angle = angle[..., 0] < limit, angle.clamp(max=limit)
+        seen = ((angle < limit) & (off_axis + z.abs() > 1e-5))[..., 0]
+        angle = angle.clamp(max=limit)
         return direction * self._radius(angle) + self._tangential(direction, angle), seen
 
     def rays(self, plane: Tensor) -> Tensor:

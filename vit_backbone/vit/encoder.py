@@ -95,7 +95,7 @@ class Encoder(nn.Module):
         wanted = [index % spec.depth for index in blocks]
         kept = {}
         for index, block in enumerate(self.blocks):
-            if self.checkpointing and x.requires_grad:
+            if self.checkpointing and torch.is_grad_enabled() and index >= self.frozen_blocks:
                 x = checkpoint(block, x, grid, rotary, use_reentrant=False)
             else:
                 x = block(x, grid, rotary)

@@ -48,6 +48,12 @@ class Tensors:
                 ours = ours if ours and ours not in self.values else f"?{key}"
                 self.values[ours], self.names[ours] = value, key
         self._prefix, self._layout = prefix, layout
+        if "registers" in self and not self.values["registers"].numel():
+            del self.values["registers"]
+        if not self.in_blocks("gate.weight"):  # without a gate, "up" is simply the MLP's first layer
+            for table in (self.values, self.names):
+                for name in [name for name in table if re.match(r"blocks\.\d+\.up\.", name)]:
+                    table[name.replace(".up.", ".fc1.")] = table.pop(name)  # type: ignore[assignment]
 
     def __contains__(self, name: str) -> bool:
         return name in self.values
