@@ -1,4 +1,4 @@
-"""Calls mmcv's ops on fixed inputs. Run as a script in a stack with compiled mmcv, it records their results."""
+"""Calls mmcv's ops on fixed inputs. As a script under compiled mmcv, it records their results."""
 
 import sys
 

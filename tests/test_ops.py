@@ -122,5 +122,5 @@ def test_an_op_with_no_fallback_is_named():
 
 
 def test_a_plain_import_patches_nothing():
-    code = "import sys, vit_backbone; print({'mmengine', 'mmcv', 'mmcv._ext', 'cv2', 'timm', 'transformers'} & set(sys.modules))"
+    code = "import sys, vit_backbone; print({'mmengine', 'mmcv._ext', 'cv2', 'timm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -59,7 +59,8 @@ def test_caffe_normalisation_and_the_weights_own_statistics(swapped):
 def test_resnet_weights_imports_schedule_and_work_dir(swapped):
     cfg = swapped(
         STOCK,
-        "load_from = 'coco.pth'\nwork_dir = 'runs/{' + '{fileDirname}' + '}\"'\ncustom_imports = dict(imports='json')\n"
+        "load_from = 'coco.pth'\nwork_dir = 'runs/{' + '{fileDirname}' + '}\"'\n"
+        "custom_imports = dict(imports='json')\n"
         "model = dict(init_cfg=dict(type='Pretrained', checkpoint='coco.pth'))\n"
         "param_scheduler = [dict(type='CosineAnnealingLR', eta_min=0.002)]",
     )

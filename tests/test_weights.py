@@ -106,7 +106,22 @@ def timm_model(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["vit_small_patch16_224", "vit_base_patch16_224.mae", "deit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "deit3_small_patch16_224", "vit_small_patch14_dinov2", "vit_small_patch14_reg4_dinov2", "vit_giant_patch14_dinov2", "vit_small_patch16_dinov3", "vit_small_plus_patch16_dinov3_qkvb", "vit_base_patch16_clip_224", "vit_base_patch32_clip_quickgelu_224", "vit_base_patch16_siglip_224", "vit_base_patch32_siglip_256"],
+    [
+        "vit_small_patch16_224",
+        "vit_base_patch16_224.mae",
+        "deit_tiny_patch16_224",
+        "deit_tiny_distilled_patch16_224",
+        "deit3_small_patch16_224",
+        "vit_small_patch14_dinov2",
+        "vit_small_patch14_reg4_dinov2",
+        "vit_giant_patch14_dinov2",
+        "vit_small_patch16_dinov3",
+        "vit_small_plus_patch16_dinov3_qkvb",
+        "vit_base_patch16_clip_224",
+        "vit_base_patch32_clip_quickgelu_224",
+        "vit_base_patch16_siglip_224",
+        "vit_base_patch32_siglip_256",
+    ],
 )
 def test_timm_parity(name, tmp_path):
     model, arguments = timm_model(name)
@@ -149,7 +164,8 @@ import sys, torch
 from mmpretrain.models.backbones import VisionTransformer
 from helpers import scramble
 arch = dict(embed_dims=32, num_layers=2, num_heads=2, feedforward_channels=64)
-for name, extra in dict(vit={}, dinov2=dict(layer_scale_init_value=0.5, layer_cfgs=dict(ffn_type="swiglu_fused"))).items():
+dinov2 = dict(layer_scale_init_value=0.5, layer_cfgs=dict(ffn_type="swiglu_fused"))
+for name, extra in dict(vit={}, dinov2=dinov2).items():
     model = scramble(VisionTransformer(arch, img_size=32, patch_size=8, out_type="raw", **extra))
     state = {"backbone." + key: value for key, value in model.state_dict().items()}
     images = [torch.randn(1, 3, *size) for size in ((32, 32), (56, 56), (16, 16), (24, 48))]

@@ -52,7 +52,7 @@ class MultiCameraEncoder(nn.Module):
 
     def encode_frames(self, frames: Sequence[Frame]) -> CameraTokens:
         """Normalise frames for the backbone and encode them."""
-        like, mean, std = self.project[0].weight, self.backbone.mean, self.backbone.std
+        like, mean, std = next(self.project.parameters()), self.backbone.mean, self.backbone.std
         images = [
             [normalize(i.to(like.device), mean, std).to(like) for i in frame.images] for frame in frames
         ]
@@ -106,7 +106,7 @@ class MultiCameraEncoder(nn.Module):
             origin, rays = token_rays(rig, camera, view, self.backbone.stride)
             waves = (rays[..., None] * rays.new_tensor(_RAY_FREQUENCIES)).flatten(-2)
             code = torch.cat([rays, origin.expand_as(rays), waves.sin(), waves.cos()], -1)
-            view = view + self.ray_embedding(code.to(self.project[0].weight.dtype))
+            view = view + self.ray_embedding(code.to(view.dtype))
         return view
 
     def _check(self, samples: list[list[Tensor]], rigs: Sequence[CameraRig] | None, mask: Any) -> None:

@@ -62,5 +62,7 @@ def draw_boxes_2d(image: np.ndarray, boxes: Sequence[dict]) -> np.ndarray:
         left, top, right, bottom = map(round, box["box"])
         cv2.rectangle(image, (left, top), (right, bottom), colour_of(box["label"]), 2)
     for box in boxes:
-        write(image, f"{box['label']} {box['score']:.2f}", *box["box"][:2], colour_of(box["label"]))
+        write(
+            image, f"{box['label']} {box['score']:.2f}", box["box"][0], box["box"][1], colour_of(box["label"])
+        )
     return image

@@ -101,7 +101,8 @@ def _boxes(folder: Path, order: dict[str, int], seconds: np.ndarray) -> Index:
     categories, attributes = _names(folder, "category"), _names(folder, "attribute")
     words = {word: code for code, word in enumerate(sorted({"", *categories.values(), *attributes.values()}))}
     instances = {row["token"]: words[categories[row["category_token"]]] for row in _rows(folder, "instance")}
-    rows, links, place = [], [], {}
+    rows: list[tuple] = []
+    links, place = [], {}
     for row in _rows(folder, "sample_annotation"):
         if row["sample_token"] in order:
             tags = row["attribute_tokens"]

@@ -27,7 +27,7 @@ def paint_ground(world: World, rng: np.random.Generator) -> tuple[np.ndarray, np
         (x0, y0), (x1, y1) = np.sort(pixels, 0).round().clip(0, side).astype(int)
         texture[y0:y1, x0:x1] = colour
 
-    arms, far = np.flatnonzero(world.arms), np.abs(corner).max() + 2 * reach
+    arms, far = np.flatnonzero(world.arms).tolist(), np.abs(corner).max() + 2 * reach
     pavement, asphalt, paint = (
         rng.uniform(*span) + rng.uniform(-6, 6, 3) for span in ((135, 180), (60, 105), (205, 240))
     )

@@ -112,7 +112,7 @@ def _fixed_tables() -> Tables:
 def _add_scene(tables: Tables, root: Path, scene: Scene, start: int) -> None:
     key = scene.world.seed
     captures = [scene.capture(index) for index in range(scene.frames)]
-    samples = [
+    samples: list[dict[str, Any]] = [
         {
             "token": _token(key, i),
             "timestamp": round(1e6 * (start + i * FRAME_STEP)),
@@ -158,7 +158,7 @@ def _add_sensor(
     images: list[np.ndarray] | None,
 ) -> None:
     channel, rig = _CHANNELS[camera], scene.mounts
-    mount = {"token": _token(scene.world.seed, channel), "sensor_token": _token(channel)}
+    mount: dict[str, Any] = {"token": _token(scene.world.seed, channel), "sensor_token": _token(channel)}
     mount |= _pose(rig.ego_from_camera[camera].numpy() if images else np.eye(4))
     tables["calibrated_sensor"].append(
         mount | {"camera_intrinsic": rig.intrinsics[camera].tolist() if images else []}

@@ -77,7 +77,7 @@ def _backbone_for(resnet: dict, weights: str) -> dict:
     channels, strides = _stages(resnet)
     classifier = "mmpretrain" in f"{resnet['type']}{resnet.get('_scope_')}"  # returns only C5 by default
     indices = tuple(resnet.get("out_indices", (3,) if classifier else range(len(strides))))
-    backbone = {"type": "ViTBackbone", "pretrained": weights, "vit": {"drop_path": DROP_PATH}}
+    backbone: dict = {"type": "ViTBackbone", "pretrained": weights, "vit": {"drop_path": DROP_PATH}}
     if (channels, strides) != (RESNET_CHANNELS, RESNET_STRIDES):
         backbone |= {"out_channels": channels, "out_strides": strides}
     return (
