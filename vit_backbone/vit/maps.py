@@ -36,6 +36,7 @@ class FeatureMaps(nn.Module):
         channels: Sequence[int],
         strides: Sequence[int],
         *,
+        blocks: Sequence[int] | None = None,
         token_stride: int | None = None,
         refine: bool = False,
         ignore_padding: bool = True,
@@ -49,8 +50,11 @@ class FeatureMaps(nn.Module):
             raise InputError(
                 f"out_strides {self.strides} and token_stride {self.token_stride} must be from {_STRIDES}."
             )
+        self.blocks = tuple(blocks or vit.spec.quarter_ends)
+        if not {-1, vit.spec.depth - 1} & set(self.blocks):
+            raise InputError(f"blocks must include the last one, -1, not only {self.blocks}.")
         self.levels = nn.ModuleList(
-            PyramidLevel(vit.spec.width, count, self.token_stride, stride, refine)
+            PyramidLevel(vit.spec.width, len(self.blocks), count, self.token_stride, stride, refine)
             for count, stride in zip(channels, strides, strict=True)
         )
 
@@ -79,8 +83,8 @@ class FeatureMaps(nn.Module):
         if patch != self.token_stride:  # scale the image so that one patch covers exactly one stride
             size = [side // self.token_stride * patch for side in images.shape[2:]]
             images = F.interpolate(images, size, mode="bilinear", antialias=2 * patch <= self.token_stride)
-        out = self.vit(images)
-        tokens = out.patches.unflatten(1, out.grid)
+        out = self.vit(images, self.blocks)
+        tokens = torch.cat(out.hidden, -1).unflatten(1, out.grid)
         return [
             F.pad(level(tokens)[..., :h, :w], (0, full_w - w, 0, full_h - h))
             for level, (h, w), (full_h, full_w) in zip(self.levels, own_shapes, shapes)

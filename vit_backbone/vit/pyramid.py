@@ -8,22 +8,24 @@ from .dense import Dense
 
 
 class PyramidLevel(nn.Module):
-    """Tokens [batch, rows, columns, width] to a map [batch, channels, H, W] of another stride.
+    """Tokens [batch, rows, columns, sources * width] to a map [batch, channels, H, W] of another stride.
 
     Cell (i, j) of a map with stride s describes the pixels from (i s, j s) up to ((i + 1) s, (j + 1) s).
     """
 
-    def __init__(self, width: int, channels: int, token_stride: int, stride: int, refine: bool) -> None:
+    def __init__(
+        self, width: int, sources: int, channels: int, token_stride: int, stride: int, refine: bool
+    ) -> None:
         super().__init__()
         self.pool = max(stride // token_stride, 1)
-        layers: list[nn.Module] = []
-        while token_stride > stride:
-            if layers:
+        layers: list[nn.Module] = [Dense(sources * width, width)] if sources > 1 else []
+        for doubling in range(max(token_stride // stride, 1).bit_length() - 1):
+            if doubling:
                 layers += [nn.LayerNorm(width), nn.GELU()]
             half = max(width // 2, 16)
             # A transposed convolution with kernel and stride 2.
             layers += [Dense(width, 4 * half), Rearrange("b h w (p q c) -> b (h p) (w q) c", p=2, q=2)]
-            width, token_stride = half, token_stride // 2
+            width = half
         layers += [Dense(width, channels, bias=False), nn.LayerNorm(channels)]
         if refine:
             layers += [

@@ -100,10 +100,14 @@ class ViTSpec:
         """How many tokens come before the patches: CLS, then registers."""
         return int(self.cls_token) + self.registers
 
+    @property
+    def quarter_ends(self) -> tuple[int, ...]:
+        """The last block of each quarter of the depth."""
+        return tuple(sorted({max(self.depth * quarter // 4 - 1, 0) for quarter in (1, 2, 3, 4)}))
+
     def window_of(self, block: int) -> int:
-        """The window side of a block, or 0 for global attention. By default every quarter ends globally."""
-        quarters = {max(self.depth * quarter // 4 - 1, 0) for quarter in (1, 2, 3, 4)}
-        return 0 if block in (self.global_blocks or quarters) else self.window
+        """The window side of a block, or 0 for global attention."""
+        return 0 if block in (self.global_blocks or self.quarter_ends) else self.window
 
 
 def _require(condition: bool, message: str) -> None:

@@ -1,0 +1,46 @@
+"""Files written by earlier releases. Never regenerate these: add a folder for each new format version."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+
+from vit_backbone import InputError, ViT, load_frame
+from vit_backbone.weights import native
+
+V1 = Path(__file__).with_name("stored") / "v1"
+
+
+def test_weights_give_the_tokens_they_gave():
+    """The token file was written from these weights and this rig file."""
+    vit, frame = ViT.from_pretrained(V1 / "weights.safetensors"), load_frame(V1 / "rig.yaml").resized((16, 32))
+    with safe_open(V1 / "tokens.safetensors", "pt") as file:
+        assert json.loads(file.metadata()["cameras"]) == ["front"]
+        torch.testing.assert_close(vit(vit.normalize(frame.images)).patches, file.get_tensor("patches"), atol=0.02, rtol=0)
+        torch.testing.assert_close(frame.rig.intrinsics, file.get_tensor("intrinsics"))
+
+
+def test_rig_file():
+    frame = load_frame(V1 / "rig.yaml")
+    np.testing.assert_allclose(frame.boxes, [[11.7, 0, 1.5, 4.4, 1.8, 1.6, 0.1, 3, 0]], atol=1e-6)
+    np.testing.assert_allclose(frame.rig.project(frame.boxes[:, :3])[0], [[[16, 9]]], atol=1e-4)
+
+
+def test_generated_scenes():
+    frame = load_frame(V1 / "scenes", split="train")
+    assert frame.rig.sizes == ((18, 32),) * 6 and frame.scene == "train-00000"
+    annotations = json.loads((V1 / "scenes/v1.0-generated/sample_annotation.json").read_text())
+    centres = frame.annotations.moved(frame.world_from_ego).values[:, :3]
+    np.testing.assert_allclose(centres, [row["translation"] for row in annotations], atol=1e-6)
+
+
+def test_a_later_format_is_refused(tmp_path, monkeypatch):
+    vit = ViT.from_pretrained(V1 / "weights.safetensors")
+    with monkeypatch.context() as patch:
+        patch.setattr(native, "VERSION", 99)
+        vit.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="Upgrade"):
+        ViT.from_pretrained(tmp_path)
