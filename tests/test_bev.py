@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import random_frame, random_rig, scramble, small_vit
+from helpers import LOOKING_FORWARD, random_frame, random_rig, scramble, small_vit
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 from torch.testing import assert_close
 
-from vit_backbone import BEVCrossAttention, BEVGrid, Frame, config_path
-from vit_backbone.bev.augmentation import Augmentation
+from vit_backbone import BEVCrossAttention, BEVGrid, CameraRig, Frame, config_path
+from vit_backbone.bev.augmentation import Augmentation, fit
 from vit_backbone.bev.lift_splat import lift_splat, splat
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.segmentation_head import vehicle_mask
@@ -198,6 +199,11 @@ def test_train_resume_score_and_predict(cli, scenes, tiny_weights):
     cli(*train, "--cfg-options", *small, "train_cfg.max_iters=1")
     assert cli(*train, "--resume", "--cfg-options", *small, "train_cfg.max_iters=2")["iterations"] == 2
     config = "run/scenes_bevformer_vit-s.py"
+    saved = Path(config).read_text()
+    assert "does not fit" in cli(
+        "test", train[1], "run/iter_2.pth", *train[2:], "--cfg-options", *small[:2], fails=True
+    )
+    assert Path(config).read_text() == saved
     scores = cli(
         "test", config, "run/iter_2.pth", "--cfg-options", "test_evaluator.results_file=results.json"
     )
@@ -206,3 +212,15 @@ def test_train_resume_score_and_predict(cli, scenes, tiny_weights):
     import cv2
 
     assert len(result["frames"]) == cv2.VideoCapture(result["picture"]).get(cv2.CAP_PROP_FRAME_COUNT) == 3
+
+
+@pytest.mark.parametrize("size", [(900, 1600), (1024, 1224), (1000, 1000), (480, 640), (640, 480)])
+@pytest.mark.parametrize("pitch", [0, -12])
+def test_fitting_keeps_the_horizon(size, pitch):
+    (h, w), pose = size, np.eye(4)
+    pose[:3, :3] = Rotation.from_euler("Y", -pitch, degrees=True).as_matrix() @ LOOKING_FORWARD
+    pose[2, 3] = 1.6
+    rig = CameraRig(["a"], [[[0.7 * w, 0, w / 2], [0, 0.7 * w, h / 2], [0, 0, 1]]], [pose], [size])
+    fitted = fit(Frame((torch.zeros(3, *size, dtype=torch.uint8),), rig), (168, 448))
+    assert fitted.rig.project([[x, 0, 0.8] for x in range(5, 60)])[1].all()
+    assert torch.equal(fit(fitted, (168, 448)).rig.intrinsics, fitted.rig.intrinsics)

@@ -90,6 +90,8 @@ def test_scenes_then_predict_with_the_shipped_head(cli):
         (["train", "bccd/overfit_r50.py", "--data", "nowhere"], "--data FOLDER"),
         (["train", "bev/scenes_bevformer_r50.py", "--cfg-options", "model.veiw=1"], "no field veiw"),
         (["test", "bccd/overfit_r50.py", "nowhere.pth"], "nowhere.pth does not exist"),
+        (["train", "coco/retinanet_vit-s.py"], "--data FOLDER"),
+        (["train", "coco/retinanet_vit-s.py", "--cfg-options", "a=[1,2"], "--cfg-options a="),
         (["predict", "a.jpg"], "--checkpoint"),
     ],
 )

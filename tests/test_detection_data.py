@@ -106,3 +106,25 @@ def test_image_modes(tmp_path, mode):
     )
     image.save(tmp_path / "a.tiff")
     assert np.array_equal(read_image(tmp_path / "a.tiff"), np.dstack([grey] * 3))
+
+
+def test_a_val_list_alone_is_honoured_and_unlabelled_images_are_counted(tmp_path):
+    for index in range(5):
+        voc(tmp_path, index, [(1, 1, 9, 9)])
+    (tmp_path / "Annotations/4.xml").unlink()
+    (tmp_path / "ImageSets/Main").mkdir(parents=True)
+    (tmp_path / "ImageSets/Main/val.txt").write_text("0\n2\n")
+    train, val = read_split(tmp_path, "train"), read_split(tmp_path, "val")
+    assert [[r.path.stem for r in split.records] for split in (train, val)] == [["1", "3"], ["0", "2"]]
+    assert "1 images of the folder left out" in train.summary()
+
+
+def test_a_folder_keeps_the_configs_wrappers_and_meta_keys(tmp_path):
+    from vit_backbone.openmmlab.configs import load_config
+    from vit_backbone.openmmlab.folder_dataset import use_folder
+
+    cfg = load_config("mmdet::centernet/centernet_r18_8xb16-crop512-140e_coco.py")
+    use_folder(cfg, str(write_coco(tmp_path)))
+    assert cfg.train_dataloader.dataset.times == 5 and cfg.model.bbox_head.num_classes == 2
+    assert cfg.train_dataloader.dataset.dataset.type == "DetectionFolder"
+    assert {"border", "instances"} <= set(cfg.val_dataloader.dataset.pipeline[-1].meta_keys)

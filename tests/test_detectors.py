@@ -112,7 +112,7 @@ def launch(*command):
     return done.stdout
 
 
-def test_dist_train_with_two_gloo_processes(tmp_path, tiny_weights):
+def test_dist_train_with_two_gloo_processes(cli, tmp_path, tiny_weights):
     """RetinaNet's neck skips the finest map, which must not leave its level unused."""
     script = Path(__file__).parents[1] / "tools" / "dist_train.sh"
     run = ["--data", write_coco(tmp_path / "coco", 12), "--work-dir", tmp_path / "run"]
@@ -120,6 +120,7 @@ def test_dist_train_with_two_gloo_processes(tmp_path, tiny_weights):
     log = launch("bash", script, small_config("retinanet", tiny_weights, tmp_path), 2, *run, *options)
     assert "Distributed training: True" in log
     assert torch.load(tmp_path / "run" / "epoch_1.pth")["meta"]["iter"] == 3
+    assert "coco/bbox_mAP" in cli("test", "run/small.py", "run/epoch_1.pth")
 
 
 def test_every_combination_under_distributed_data_parallel():

@@ -292,15 +292,24 @@ def test_bad_rigs_name_the_file_and_camera(rig_file, name, key, change, message)
         load_frame(save())
 
 
-def test_image_folders_pair_in_natural_order(rig_file, tmp_path):
+@pytest.mark.parametrize("names", [("9", "10"), ("1.15", "1.2")])
+def test_image_folders_pair_in_natural_order(rig_file, tmp_path, names):
     content, save, _ = rig_file
     del content["frames"]
     for index, camera in enumerate(content["cameras"].values()):
         camera["images"] = f"相机 {index}"
         (tmp_path / camera["images"]).mkdir()
-        for number in (9, 10):
-            Image.new("L", (224, 126), number).save(tmp_path / camera["images"] / f"{number:0{index}d}.PNG")
+        for number, name in zip((9, 10), names):
+            Image.new("L", (224, 126), number).save(tmp_path / camera["images"] / f"{'0' * index}{name}.PNG")
     assert [int(image.max()) for image in load_frame(save(), 1).images] == [10] * 6
-    (tmp_path / "相机 0/9.PNG").unlink()
+    (tmp_path / f"相机 0/{names[0]}.PNG").unlink()
     with pytest.raises(InputError, match="'CAM_FRONT': 1"):
         load_frame(save())
+
+
+def test_a_root_with_linked_tables_and_several_versions(scenes, tmp_path):
+    (tmp_path / "v1.0-test").symlink_to(scenes / VERSION_FOLDER)
+    (tmp_path / "v1.0-trainval").symlink_to(scenes / VERSION_FOLDER)
+    assert open_frames(tmp_path, split="val")[0].paths[0].is_relative_to(tmp_path / "samples")
+    with pytest.raises(InputError, match="Several sources"):
+        open_frames(tmp_path)

@@ -16,10 +16,15 @@ V1 = Path(__file__).with_name("stored") / "v1"
 
 def test_weights_give_the_tokens_they_gave():
     """The token file was written from these weights and this rig file."""
-    vit, frame = ViT.from_pretrained(V1 / "weights.safetensors"), load_frame(V1 / "rig.yaml").resized((16, 32))
+    vit, frame = (
+        ViT.from_pretrained(V1 / "weights.safetensors"),
+        load_frame(V1 / "rig.yaml").resized((16, 32)),
+    )
     with safe_open(V1 / "tokens.safetensors", "pt") as file:
         assert json.loads(file.metadata()["cameras"]) == ["front"]
-        torch.testing.assert_close(vit(vit.normalize(frame.images)).patches, file.get_tensor("patches"), atol=0.02, rtol=0)
+        torch.testing.assert_close(
+            vit(vit.normalize(frame.images)).patches, file.get_tensor("patches"), atol=0.02, rtol=0
+        )
         torch.testing.assert_close(frame.rig.intrinsics, file.get_tensor("intrinsics"))
 
 

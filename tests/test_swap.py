@@ -123,3 +123,15 @@ def test_shipped_vit_configs_are_what_swap_writes(swapped, path):
     )
     written.model.backbone.pop("pretrained")
     assert shipped.to_dict() == written.to_dict()
+
+
+def test_it_replaces_only_its_own_output(tmp_path, tiny_weights):
+    for _ in range(2):
+        swap(STOCK, tmp_path / "vit.py", tiny_weights)
+    (tmp_path / "vit.py").write_text("mine = 1")
+    with pytest.raises(InputError, match="did not write it"):
+        swap(STOCK, tmp_path / "vit.py", tiny_weights)
+
+
+def test_a_frozen_resnet_gives_a_frozen_vit(swapped):
+    assert swapped(STOCK, "model = dict(backbone=dict(frozen_stages=4))").model.backbone.frozen_blocks == 2

@@ -216,6 +216,8 @@ def test_a_left_over_tensor_is_named(saved, key):
 
 
 def test_statistics_come_from_the_preprocessor(saved):
+    with pytest.warns(UserWarning, match="no preprocessor_config.json"):
+        ViT.from_pretrained(saved)
     (saved / "preprocessor_config.json").write_text(
         json.dumps({"image_mean": [0.1, 0.2, 0.3], "image_std": 0.4})
     )

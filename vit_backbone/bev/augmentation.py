@@ -6,21 +6,27 @@ import numpy as np
 
 from ..geometry.frame import Frame, ImageEdit
 from ..geometry.poses import yaw_pose
-from ..geometry.rig import Size
+from ..geometry.rig import CameraRig, Size
 
 
-def fitting(size: Size, target: Size, zoom: float = 1.0, flip: bool = False) -> ImageEdit:
-    """Scale the longer side to the target's width. A landscape image then loses rows above, mostly sky."""
+def fitting(rig: CameraRig, camera: int, target: Size, zoom: float = 1.0, flip: bool = False) -> ImageEdit:
+    """Scale the longer side to the target's width, then cut a landscape image to the target's height.
+
+    Rows go from the top, which is mostly sky, until a quarter of what is left would be above the horizon.
+    """
+    size, k = rig.sizes[camera], rig.intrinsics[camera]
     scale = target[1] / max(size)
     height, width = (max(round(side * scale), 1) for side in size)
     resize = (round(height * zoom), round(width * zoom))
     kept = min(height, target[0]) if width >= height else height
-    top = resize[0] - kept - (resize[0] - height) // 2
-    return ImageEdit(resize, (kept, width), top, (resize[1] - width) // 2, flip)
+    pitch = rig.ego_from_camera[camera, 2, 2].clamp(-0.99, 0.99).asin()
+    horizon = scale * float(k[1, 2] + k[1, 1] * pitch.tan())
+    top = max(min(height - kept, round(horizon - kept / 4)), 0)
+    return ImageEdit(resize, (kept, width), top + (resize[0] - height) // 2, (resize[1] - width) // 2, flip)
 
 
 def fit(frame: Frame, target: Size) -> Frame:
-    return frame.edited([fitting(size, target) for size in frame.rig.sizes])
+    return frame.edited([fitting(frame.rig, camera, target) for camera in range(len(frame.rig))])
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class Augmentation:
         if self.mirror and rng.random() < 0.5:
             move = move @ np.diag([1.0, -1, 1, 1])
 
-        def edit(size: Size) -> ImageEdit:
-            return fitting(size, target, rng.uniform(*self.zoom), self.image_flip and rng.random() < 0.5)
+        def edits(rig: CameraRig) -> list[ImageEdit]:
+            flips = self.image_flip & (rng.random(len(rig)) < 0.5)
+            return [fitting(rig, i, target, rng.uniform(*self.zoom), flip) for i, flip in enumerate(flips)]
 
-        return [frame.edited([edit(size) for size in frame.rig.sizes]).moved(move) for frame in frames]
+        return [frame.edited(edits(frame.rig)).moved(move) for frame in frames]

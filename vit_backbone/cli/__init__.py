@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import json
 import sys
+import warnings
 
 from ..errors import NO_LIBGL, InputError
 
@@ -28,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # mmengine's; users cannot act on it
     args = build_parser().parse_args(argv)
     try:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
@@ -40,6 +42,9 @@ def main(argv: list[str] | None = None) -> int:
             cause = cause.__cause__
         if isinstance(error, ImportError) and "libGL" in str(error):
             cause = InputError(NO_LIBGL)
+        if cause is None and isinstance(error, FileNotFoundError) and error.filename:
+            hint = " Give your dataset with --data FOLDER." if "data" in args and not args.data else ""
+            cause = InputError(f"{error.filename} does not exist.{hint}")
         if cause is None:
             raise
         print(f"vit-backbone {args.command}: error: {cause}", file=sys.stderr)

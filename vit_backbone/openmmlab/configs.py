@@ -48,7 +48,10 @@ def load_config(name: str, options: list[str] | None = None, *, imports: bool = 
         key, equals, value = option.partition("=")
         if not equals:
             raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
-        cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+        try:
+            cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+        except (AssertionError, KeyError, TypeError) as error:
+            raise InputError(f"--cfg-options {option} does not fit the config: {error}"[:300]) from error
     if "model" not in cfg:
         raise InputError(f"The config {name} has no `model` entry.")
     return cfg

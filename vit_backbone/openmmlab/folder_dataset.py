@@ -50,11 +50,20 @@ class DetectionFolder(BaseDataset):
         ]
 
 
-def _pipeline(dataset: dict, loader: str) -> list[dict]:
-    while "dataset" in dataset and "pipeline" not in dataset:
-        dataset = dataset["dataset"]
-    if "dataset" in dataset or "pipeline" not in dataset:
-        raise InputError(f"--data cannot replace the mixed dataset in {loader}. Set DetectionFolder by hand.")
+def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[dict]:
+    """Replace the dataset inside any wrappers, which repeat or mix it. Returns the last pipeline to run."""
+    if "dataset" in dataset:
+        inner = _point_at(dataset["dataset"], root, split, classes)
+        return dataset.get("pipeline", inner)
+    if "pipeline" not in dataset:
+        raise InputError(
+            f"--data cannot replace the {dataset['type']} of {split}. Set DetectionFolder by hand."
+        )
+    if dataset["type"] != "DetectionFolder":
+        for key in set(dataset) - {"pipeline"}:
+            del dataset[key]
+        dataset.update(type="DetectionFolder", split=split)
+    dataset.update(root=root, metainfo={"classes": classes})
     return dataset["pipeline"]
 
 
@@ -68,17 +77,10 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
     for split in ("train", "val", "test"):
         if (loader := cfg.get(f"{split}_dataloader")) is None:
             continue
-        old = loader.dataset
-        dataset = {
-            "type": "DetectionFolder",
-            "split": split,
-            "pipeline": _pipeline(old, f"{split}_dataloader"),
-        }
-        loader.dataset = dict(old) if old.type == "DetectionFolder" else dataset
-        loader.dataset.update(root=root, metainfo={"classes": classes})
+        pack = _point_at(loader.dataset, root, split, classes)[-1]
         if split != "train":
             keys = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances")
-            loader.dataset.pipeline[-1]["meta_keys"] = keys
+            pack["meta_keys"] = tuple(dict.fromkeys([*pack.get("meta_keys", ()), *keys]))
             metric = ["bbox", "segm"] if masks else ["bbox"]
             cfg[f"{split}_evaluator"] = {"type": "CocoMetric", "metric": metric, "classwise": True}
     for _, node in walk(cfg.model):

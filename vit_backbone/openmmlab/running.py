@@ -25,10 +25,16 @@ class CPUDistributedDataParallel(MMDistributedDataParallel):
         super().__init__(module, **kwargs)
 
 
-def _runner(cfg: Config, work_dir: str | None) -> Runner:
+def _work_dir(cfg: Config, given: str | None) -> str:
+    return given or cfg.get("work_dir") or str(Path("work_dirs", Path(cfg.filename).stem))
+
+
+def _runner(cfg: Config, work_dir: str) -> Runner:
     if cfg.get("default_scope") == "mmdet":
         require_mmdet()
-    cfg.work_dir = work_dir or cfg.get("work_dir") or str(Path("work_dirs", Path(cfg.filename).stem))
+    cfg.work_dir, cfg.launcher = work_dir, "none"
+    if (cfg.get("model_wrapper_cfg") or {}).get("type") == "CPUDistributedDataParallel":
+        del cfg.model_wrapper_cfg  # saved by an earlier run
     if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:  # started by torchrun
         cfg.launcher = "pytorch"
         if not torch.cuda.is_available():
@@ -44,7 +50,7 @@ def _runner(cfg: Config, work_dir: str | None) -> Runner:
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
     if data is None:
         return
-    path = str(Path(data).expanduser().resolve())
+    path = os.path.abspath(os.path.expanduser(data))
     if cfg.model.type == "BEVDetector":
         use_frames(cfg, path)
     else:
@@ -66,7 +72,7 @@ def train(
         if not torch.cuda.is_available():
             raise InputError("--amp needs a GPU: mmengine's AmpOptimWrapper refuses the CPU.")
         cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-    runner = _runner(cfg, work_dir)
+    runner = _runner(cfg, _work_dir(cfg, work_dir))
     latest = cfg.get("resume") and (cfg.get("load_from") or find_latest_checkpoint(runner.work_dir))
     # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
     if latest and "://" not in latest and "config" in load_checkpoint_meta(Path(latest)):
@@ -81,7 +87,7 @@ def test(
     classes = load_checkpoint_meta(Path(checkpoint)).get("dataset_meta", {}).get("classes")
     _use_data(cfg, data, list(classes) if classes else None)
     cfg.resume, cfg.load_from = False, checkpoint
-    runner = _runner(cfg, work_dir)
+    runner = _runner(cfg, str(Path(_work_dir(cfg, work_dir), "test")))  # spares the training run's config
     load_strictly(runner.model, checkpoint)
     return runner.test()
 

@@ -1,6 +1,7 @@
 """Find the encoder in a checkpoint and convert it."""
 
 import re
+import warnings
 from typing import Any
 
 from ..errors import InputError
@@ -33,6 +34,8 @@ def convert(
         described = timm_layout.family_of(checkpoint, tensors)
     elif described is None and tensors.in_blocks("scale1"):
         described = "dinov2" if "positions" in tensors else "dinov3"
+    if family is None and "mean" not in changes:
+        _warn_of_doubts(checkpoint)
     family = family or described
     if family is None:
         raise InputError(
@@ -48,6 +51,20 @@ def convert(
     spec = infer_spec(tensors, family, fields | changes)
     absent = _ABSENT_BIASES.get(family, set()) | transformers_layout.absent_biases(checkpoint)
     return spec, assemble(tensors, spec, absent)
+
+
+def _warn_of_doubts(checkpoint: Checkpoint) -> None:
+    config, doubt = checkpoint.config, None
+    if config.get("model_type") == "vit" and not checkpoint.preprocessor:
+        doubt = (
+            "has no preprocessor_config.json, so mean and std are taken as 0.5. Pass mean= and std= if not"
+        )
+    elif (
+        config.get("pretrained_cfg", {}).get("tag") == "openai" and "quickgelu" not in config["architecture"]
+    ):
+        doubt = "runs with exact GELU, as in timm, but was trained with QuickGELU. Pass family='openai_clip'"
+    if doubt:
+        warnings.warn(f"{checkpoint.name} {doubt}.", stacklevel=4)
 
 
 def _locate(checkpoint: Checkpoint, prefix: str | None) -> tuple[str, Layout]:

@@ -49,11 +49,14 @@ def _names(root: Path, available: list[str], split: str) -> tuple[list[str], str
 
     if split == "test" and "test" in lists:
         return listed("test"), lists["test"].name
-    if "train" in lists and "val" in lists:
-        name = "train" if split == "train" else "val"
-        return listed(name), lists[name].name
+    if "val" in lists and split != "train":
+        return listed("val"), lists["val"].name
+    if "val" in lists and "train" in lists:
+        return listed("train"), lists["train"].name
     pool = next((listed(name) for name in ("trainval", "train") if name in lists), available)
     pool = sorted(set(pool) - set(listed("test") if "test" in lists else ()))
+    if "val" in lists:
+        return sorted(set(pool) - set(listed("val"))), "the images outside val.txt and test.txt"
     return sorted(hold_out(pool, split)), "no val.txt, so a fifth is held out"
 
 
@@ -73,4 +76,6 @@ def read_voc(root: Path, annotations: Path, split: str) -> Split:
         stated, objects = parsed[name]
         boxes = [Annotation(box, classes.index(label), difficult) for label, box, difficult in objects]
         result.add(images[name], stated, boxes, files[name])
+    if unlabelled := set(images) - set(files):
+        result.counts["images of the folder left out for having no XML file"] = len(unlabelled)
     return result

@@ -11,6 +11,7 @@ from .record import FrameRecord, FrameSource
 from .rig_file import RigFile
 from .tables import Tables
 
+_OFFICIAL = {"train": "v1.0-trainval", "val": "v1.0-trainval", "test": "v1.0-test"}
 RIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -24,6 +25,8 @@ def open_frames(
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give an info file, a nuScenes root or a rig file.")
+    if split in _OFFICIAL and (path / _OFFICIAL[split]).is_dir():
+        path /= _OFFICIAL[split]
     source: FrameSource
     if path.is_dir() and (
         tables := _only([*path.glob("sample_data.json")] or [*path.glob("*/sample_data.json")])

@@ -1,6 +1,7 @@
 """A user's own cameras, described in YAML or JSON. docs/data.md gives the format."""
 
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,8 @@ def _box(value: Any) -> np.ndarray:
 
 
 def _natural(path: Path) -> list[Any]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", path.stem)
+    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 class RigFile(FrameSource):

@@ -1,5 +1,6 @@
 """Raw tables in the nuScenes schema, which Lyft's data shares."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,11 @@ class Tables(FrameSource):
 
     def _split(self, split: str, scenes: list[str]) -> list[str]:
         custom = read_json(self.path / "splits.json") if (self.path / "splits.json").exists() else {}
-        return custom[split] if split in custom else official_split(split, scenes, self.path.resolve().name)
+        return (
+            custom[split]
+            if split in custom
+            else official_split(split, scenes, Path(os.path.abspath(self.path)).name)
+        )
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -71,7 +76,7 @@ class Tables(FrameSource):
         boxes = Boxes.of(
             data["box_values"][found], labels, attributes=data["words"][attribute], points=points
         )
-        root = self.path.resolve().parent
+        root = Path(os.path.abspath(self.path)).parent
         paths = tuple(root / data["shot_file"][row].decode() for row in rows)
         token, scene, seconds = (data[key][sample].item() for key in ("token", "scene", "seconds"))
         return FrameRecord(token, scene, seconds, paths, rig, world, boxes.moved(world, inverse=True))

@@ -16,7 +16,7 @@ from mmengine.registry import DATASETS
 from ...bev.augmentation import Augmentation
 from ...data.frames import open_frames
 from ...data.frames.record import predecessor
-from ...data.scenes.write import write_scenes
+from ...data.scenes.write import VERSION_FOLDER, write_scenes
 from ...errors import InputError
 from ...geometry.frame import Frame
 
@@ -43,7 +43,7 @@ class FrameDataset(torch.utils.data.Dataset):
         if control not in _CONTROLS:
             raise InputError(f"control must be one of {_CONTROLS}, not {control!r}.")
         if generate is not None:
-            if dist.is_main_process():
+            if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
                 write_scenes(path, **generate)
             dist.barrier()
         self.frames = open_frames(path, split=split, box_layout=box_layout)

@@ -46,6 +46,8 @@ class BEVMetric(BaseMetric):
         if not scores.present:
             print_log("These frames have no annotations to score against.", "current")
             return {}
+        if all((truth.boxes.attributes == "").all() for truth in truths):
+            print_log("These annotations have no attributes, so mAAE is 1 and lowers NDS.", "current")
         metrics = scores.summary() | {
             f"{k}_present": v for k, v in scores.summary(scores.present).items() if k in ("mAP", "NDS")
         }

@@ -12,6 +12,7 @@ from .inputs import swap_normalisation
 from .model import drop_resnet_weights, swap_backbones
 from .recipe import swap_recipe
 
+_HEADER = "# Written by `vit-backbone swap`."
 _IMPORT = "vit_backbone.openmmlab"
 
 
@@ -20,6 +21,8 @@ def swap(config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS) -> list[
     original, target = locate_config(config).resolve(), Path(output).resolve()
     if target == original or target.suffix != ".py":
         raise InputError(f"-o must be a new .py file; it inherits {config}, so it cannot replace it.")
+    if target.is_file() and not target.read_text(errors="replace").startswith(_HEADER):
+        raise InputError(f"{output} exists, and swap did not write it. Choose another name.")
     cfg = load_config(config, imports=False)
     if cfg._is_lazy_import(str(original)):
         raise InputError(
@@ -30,15 +33,15 @@ def swap(config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS) -> list[
     new = copy.deepcopy(old)
     if Path(weights).expanduser().exists():
         weights = str(Path(weights).expanduser().resolve())
+    spec = ViT.from_pretrained(weights).spec
     try:
-        notes = swap_backbones(new, weights)
-        spec = ViT.from_pretrained(weights).spec
+        notes = swap_backbones(new, weights, spec.depth)
         notes += drop_resnet_weights(new) + swap_normalisation(new, spec) + swap_recipe(new)
     except InputError as error:
         raise InputError(f"Cannot swap {config}: {error}") from error
     notes += _swap_runtime(new)
 
-    lines = ["# Written by `vit-backbone swap`.", f"_base_ = {_base(config, original, target)}", ""]
+    lines = [_HEADER, f"_base_ = {_base(config, original, target)}", ""]
     lines += [f"{key} = {source(value, used=len(key) + 3)}" for key, value in difference(old, new).items()]
     with atomic_path(target) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -25,7 +25,7 @@ def kind(node: dict) -> str:
     return str(node.get("type", "")).rpartition(".")[2]
 
 
-def swap_backbones(cfg: dict, weights: str) -> list[str]:
+def swap_backbones(cfg: dict, weights: str, depth: int) -> list[str]:
     slots = [
         (path, node, key)
         for path, node in walk(cfg["model"], ("model",))
@@ -57,9 +57,18 @@ def swap_backbones(cfg: dict, weights: str) -> list[str]:
                 f"keys. It returns the same maps: channels {[channels[i] for i in picked]} at strides "
                 f"{[strides[i] for i in picked]}."
             )
+            if _is_frozen(old, cfg):
+                new["frozen_blocks"] = depth
+                notes.append(f"{dotted((*path, key))}: the ViT is frozen, as the ResNet was.")
             if inner := [name for name in ("dcn", "plugins") if old.get(name)]:
                 notes.append(f"{dotted((*path, key))}: {' and '.join(inner)} went with ResNet's blocks.")
     return notes
+
+
+def _is_frozen(resnet: dict, cfg: dict) -> bool:
+    rates = ((cfg.get("optim_wrapper") or {}).get("paramwise_cfg") or {}).get("custom_keys", {})
+    stopped = any(key.endswith("backbone") and rate.get("lr_mult") == 0 for key, rate in rates.items())
+    return stopped or resnet.get("frozen_stages", -1) >= resnet.get("num_stages", 4)
 
 
 def _stages(resnet: dict) -> tuple[tuple[int, ...], tuple[int, ...]]:
