@@ -32,7 +32,7 @@ train_dataloader = dict(
     batch_size=1,
     sampler=dict(type="InfiniteSampler", shuffle=True),
     # Images are not augmented here, because every variant would need its own cache entry.
-    dataset=dict(scenes, split="train", augmentation=dict(rotation=10, shift=1.0, mirror=True)),
+    dataset=dict(scenes, split="train", augmentation=dict(rotation=10, shift=1.0)),
 )
 val_dataloader = test_dataloader = dict(
     batch_size=1, sampler=dict(type="DefaultSampler", shuffle=False), dataset=dict(scenes, split="val")
@@ -40,7 +40,7 @@ val_dataloader = test_dataloader = dict(
 val_evaluator = test_evaluator = dict(type="BEVMetric")
 del scenes
 
-train_cfg = dict(type="IterBasedTrainLoop", max_iters=3000, val_interval=3000)
+train_cfg = dict(type="IterBasedTrainLoop", max_iters=1500, val_interval=1500)
 val_cfg = test_cfg = dict()
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05), clip_grad=dict(max_norm=10))
 param_scheduler = [

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-CODE = 10  # x, y, z, log length, log width, log height, sin and cos of yaw, velocity x and y
-_WEIGHTS = (1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.05, 0.05)
+# x, y, z; log length, width and height; velocity x and y; sin and cos of yaw, and of twice the yaw.
+# Twice the yaw gives a box's axis, which stays learnable while its front and back are still confused.
+_WEIGHTS = (1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.05, 0.05, 0.5, 0.5, 1.0, 1.0)
+CODE = len(_WEIGHTS)
 
 
 class Targets(NamedTuple):
@@ -22,12 +24,16 @@ class Detections(NamedTuple):
 
 def encode(boxes: Tensor) -> Tensor:
     yaw = boxes[:, 6:7]
-    return torch.cat([boxes[:, :3], boxes[:, 3:6].log(), yaw.sin(), yaw.cos(), boxes[:, 7:9]], 1)
+    angles = [yaw.sin(), yaw.cos(), (2 * yaw).sin(), (2 * yaw).cos()]
+    return torch.cat([boxes[:, :3], boxes[:, 3:6].log(), boxes[:, 7:9], *angles], 1)
 
 
 def decode(code: Tensor) -> Tensor:
-    yaw = torch.atan2(code[:, 6:7], code[:, 7:8])
-    return torch.cat([code[:, :3], code[:, 3:6].clamp(-5, 5).exp(), yaw, code[:, 8:]], 1)
+    sin, cos, sin_twice, cos_twice = code[:, 8:].split(1, 1)
+    axis = torch.atan2(sin_twice, cos_twice) / 2
+    sign = torch.where(sin * axis.sin() + cos * axis.cos() < 0, -1, 1)
+    yaw = torch.atan2(sign * axis.sin(), sign * axis.cos())
+    return torch.cat([code[:, :3], code[:, 3:6].clamp(-5, 5).exp(), yaw, code[:, 6:8]], 1)
 
 
 def code_errors(predicted: Tensor, boxes: Tensor) -> Tensor:
