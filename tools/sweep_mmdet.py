@@ -46,8 +46,9 @@ def batch(model: dict, video: bool) -> dict[str, Any]:
     from mmdet.testing import demo_mm_inputs, demo_track_inputs
 
     if video:
-        data = demo_track_inputs(1, 2, [[3, 128, 160]], num_classes=1, with_mask=True, num_items=[2])
+        data = demo_track_inputs(1, 2, [[3, 128, 160]], num_classes=2, with_mask=True, num_items=[2])
         for index, frame in enumerate(data["data_samples"][0]):
+            frame.gt_instances.labels.zero_()
             frame.set_metainfo({"frame_id": index, "ori_video_length": 2})
         return data
     size = (
@@ -56,7 +57,7 @@ def batch(model: dict, video: bool) -> dict[str, Any]:
     count = 2 if "'BN'" in str(model.get("roi_head")) else 1
     boxes = "boxtype2tensor" in model.get("data_preprocessor", {})
     shapes, items = [[3, size, size]] * count, [2] * count
-    data = demo_mm_inputs(count, shapes, items, 1, with_mask=True, with_semantic=True, use_box_type=boxes)
+    data = demo_mm_inputs(count, shapes, items, 2, with_mask=True, with_semantic=True, use_box_type=boxes)
     for sample in data["data_samples"]:
         sample.gt_instances.labels.zero_()
         sample.gt_sem_seg.sem_seg = sample.gt_sem_seg.sem_seg.long()

@@ -8,10 +8,10 @@ from . import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", default="data/scenes", help="the folder (%(default)s)")
-    parser.add_argument("--train", type=options.natural, default=240, help="training scenes (%(default)s)")
+    parser.add_argument("--train", type=options.natural, default=160, help="training scenes (%(default)s)")
     parser.add_argument("--val", type=options.natural, default=30, help="validation scenes (%(default)s)")
     parser.add_argument(
-        "--frames", type=options.positive, default=4, help="in a scene, at 2 Hz (%(default)s)"
+        "--frames", type=options.positive, default=3, help="in a scene, at 2 Hz (%(default)s)"
     )
     parser.add_argument("--seed", type=options.natural, default=0)
     options.add_size(parser, "252x448")

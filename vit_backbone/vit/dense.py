@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _MIN_ROWS = 128  # below this, oneDNN's weight packing costs more than it saves
 
 
@@ -21,10 +21,10 @@ def cpu_autocast_enabled() -> bool:
 
 
 class Dense(nn.Linear):
-    """`nn.Linear`, run as a 1x1 convolution on AVX-512 CPUs.
+    """`nn.Linear`, run as a 1x1 convolution on x86 CPUs.
 
-    torch sends fp32 matrix products to MKL, which leaves AVX-512 unused on AMD processors, and
-    convolutions to oneDNN, which uses it.
+    torch sends fp32 matrix products to MKL, which is slow on AMD processors and leaves their AVX-512
+    unused, and convolutions to oneDNN, which is not.
     """
 
     def forward(self, x: Tensor) -> Tensor:

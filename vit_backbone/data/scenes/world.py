@@ -20,6 +20,9 @@ _KINDS = {
 }
 _TURNS = {"right": -1, "straight": 0, "left": 1}
 _TICK = 0.1
+_BLOCKED = 0.35  # the share of scenes in which a vehicle stands in the ego car's lane
+_BRAKING = 4.0  # metres a second squared
+_STOPPING_GAP = 5.7  # metres from the ego car's rear axle to that vehicle's tail
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,22 @@ def _collides(box: np.ndarray, others: np.ndarray) -> bool:
     return bool(contains(grown, samples).any() or contains(box[None], others[:, :2]).any())
 
 
+def _drive(
+    rng: np.random.Generator, times: np.ndarray, middle: float, turn: int
+) -> tuple[np.ndarray, list[Actor]]:
+    """The route at `times`, and the vehicle that ends it, if one does."""
+    speed = rng.uniform(3, 8)
+    if rng.random() >= _BLOCKED:
+        return _along_route(speed * (times - middle) + rng.uniform(-18, 16), turn), []
+    stop, halted = rng.uniform(-30, -14), rng.uniform(0.3, 1.6) + speed / _BRAKING
+    left = (halted - times).clip(0)
+    braking = left.clip(None, speed / _BRAKING)
+    route = _along_route(stop - _BRAKING * braking**2 / 2 - speed * (left - braking), turn)
+    ahead = _actor(rng, "car" if rng.random() < 0.75 else "truck", stop - KERB, -LANE, 0, 0)
+    ahead.start[0] += _STOPPING_GAP + ahead.start[3] / 2
+    return route, [ahead]
+
+
 def make_world(seed: tuple[int, ...], frames: int) -> World:
     rng = np.random.default_rng(seed)
     turn = _TURNS[rng.choice(list(_TURNS))]
@@ -113,16 +132,15 @@ def make_world(seed: tuple[int, ...], frames: int) -> World:
         arms[rng.choice([arm for arm in (0, 1, 3) if arm != turn % 4])] = False
     duration = (frames - 1) * FRAME_STEP
     times = np.arange(-2 * _TICK, duration + 2 * _TICK, _TICK)
-    speed = rng.uniform(3, 8)
-    route = _along_route(speed * (times - duration / 2) + rng.uniform(-30, 22), turn)
-    world = World(seed, tuple(arms), times, route, [])
+    world = World(seed, tuple(arms), times, *_drive(rng, times, duration / 2, turn))
 
     moments = np.arange(frames) * FRAME_STEP
     occupied = []
     for moment in moments:
         pose = world.scene_from_ego(moment)
         centre = pose[:2, 3] + 1.3 * pose[:2, 0]
-        occupied.append(np.array([[*centre, 0.8, 6.5, 2.6, 1.6, np.arctan2(pose[1, 0], pose[0, 0]), 0, 0]]))
+        ego = [*centre, 0.8, 6.5, 2.6, 1.6, np.arctan2(pose[1, 0], pose[0, 0]), 0, 0]
+        occupied.append(np.vstack([ego, world.boxes(moment)]))
     for stretch in np.array_split(moments, max(frames // 4, 1)):
         near = world.scene_from_ego(stretch.mean())[:2, 3]
         for kind in rng.permutation([kind for kind, (_, count) in _KINDS.items() for _ in range(count)]):

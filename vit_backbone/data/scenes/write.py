@@ -41,7 +41,7 @@ def _chain(rows: list[dict]) -> list[dict]:
 
 
 def write_scenes(
-    root: PathLike, train: int = 240, val: int = 30, frames: int = 4, seed: int = 0, size: Size = SIZE
+    root: PathLike, train: int = 160, val: int = 30, frames: int = 3, seed: int = 0, size: Size = SIZE
 ) -> Path:
     """Write the scenes, unless the folder already holds these. The tables appear last, and at once."""
     root = Path(root).expanduser()
