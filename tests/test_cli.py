@@ -9,10 +9,10 @@ import torch
 from safetensors import safe_open
 
 from vit_backbone import ViT, load_frame
-from vit_backbone.bev.trained import DEMO_HEAD, load_head
 from vit_backbone.data.images import read_image
 from vit_backbone.data.metric import Truth, score
 from vit_backbone.jobs.demo import generated_frames
+from vit_backbone.trained import DEMO_HEAD, load_head
 
 
 def test_demo_needs_no_data(cli):
@@ -29,7 +29,7 @@ def test_demo_on_a_real_frame_says_what_the_head_knows(cli, data):
 def test_the_shipped_head_finds_the_objects_of_fresh_scenes():
     model, truths, found = load_head(), {}, {}
     for seed in range(100, 106):
-        frame, previous = generated_frames(seed)
+        frame, previous, _ = generated_frames(seed)
         truths[str(seed)] = Truth(frame.annotations, np.zeros(2))
         found[str(seed)] = model.detect([frame], [previous])[0].boxes
     scores = score(truths, found)

@@ -1,10 +1,10 @@
-"""Save a trained BEV model without its frozen ViT, as the demo's head is stored."""
+"""Save a trained BEV model or planner without its frozen ViT, as the demo's heads are stored."""
 
 import argparse
 
-from vit_backbone.bev.trained import save_head
 from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.openmmlab.inference import load_bev
+from vit_backbone.openmmlab.inference import load_frame_model
+from vit_backbone.trained import save_head
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -15,4 +15,9 @@ if __name__ == "__main__":
     backbone = cfg.model.backbone
     if backbone.type != "ViTFeatures" or backbone.get("vit") or not cfg.model.get("freeze_backbone"):
         parser.error("the config must freeze an unchanged ViTFeatures backbone")
-    save_head(load_bev(cfg, args.checkpoint), backbone.pretrained, backbone.get("blocks", (-1,)), args.output)
+    save_head(
+        load_frame_model(cfg, args.checkpoint),
+        backbone.pretrained,
+        backbone.get("blocks", (-1,)),
+        args.output,
+    )

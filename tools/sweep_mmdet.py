@@ -98,8 +98,8 @@ def outcome(model: dict, memo: Path) -> str:
     return known.read_text()
 
 
-def sweep_one(job: tuple[str, Path]) -> dict[str, str]:
-    name, memo = job
+def sweep_one(job: tuple[str, Path, bool]) -> dict[str, str]:
+    name, memo, quick = job
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     with contextlib.redirect_stdout(io.StringIO()), tempfile.TemporaryDirectory() as scratch:
@@ -115,17 +115,23 @@ def sweep_one(job: tuple[str, Path]) -> dict[str, str]:
             vit = outcome(load_config(f"{scratch}/vit.py", imports=False).model, memo)
         except ValueError as error:
             vit = "refused:" + str(error).partition(".py:")[2][:150]
-        return {"config": name, "resnet": outcome(model, memo), "vit": vit}
+        return {
+            "config": name,
+            "resnet": "not tried" if quick and vit == "pass" else outcome(model, memo),
+            "vit": vit,
+        }
 
 
 def report(rows: list[dict[str, str]]) -> None:
     rows = [row for row in rows if "vit" in row]
-    fair = [row for row in rows if row["resnet"] == "pass"]
+    fair = [row for row in rows if row["resnet"] in ("pass", "not tried")]
     passed = sum(row["vit"] == "pass" for row in fair)
-    print(f"{len(rows)} ResNet configs; {len(fair)} originals pass; {passed} of those pass with the ViT.")
+    untried = sum(row["resnet"] == "not tried" for row in rows)
+    print(f"{len(rows)} ResNet configs; {len(rows) - len(fair)} originals fail; {untried} were not tried.")
+    print(f"Of the other {len(fair)}, those not tried included, {passed} pass with the ViT.")
     causes: dict[tuple[str, str], Counter] = defaultdict(Counter)
     for row in rows:
-        if side := next((side for side in ("resnet", "vit") if row[side] != "pass"), None):
+        if side := next((side for side in ("resnet", "vit") if ":" in row[side]), None):
             causes[side, row[side]][row["config"].partition("/")[0]] += 1
     for (side, cause), families in sorted(causes.items()):
         print(
@@ -138,6 +144,7 @@ def main() -> None:
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/sweep"))
     parser.add_argument("--only", default="[!_]*/**/*.py", help="a glob below mmdet's configs")
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--quick", action="store_true", help="try an original only if its ViT fails")
     args = parser.parse_args()
     memo, log = args.work_dir / "models", args.work_dir / "results.jsonl"
     memo.mkdir(parents=True, exist_ok=True)
@@ -145,7 +152,9 @@ def main() -> None:
     done = {json.loads(line)["config"] for line in log.read_text().splitlines()}
     names = sorted({path.relative_to(ROOT).as_posix() for path in ROOT.glob(args.only)} - done)
     with multiprocessing.Pool(args.processes, maxtasksperchild=100) as pool, log.open("a") as file:
-        for row in tqdm(pool.imap_unordered(sweep_one, [(name, memo) for name in names]), total=len(names)):
+        for row in tqdm(
+            pool.imap_unordered(sweep_one, [(name, memo, args.quick) for name in names]), total=len(names)
+        ):
             print(json.dumps(row), file=file, flush=True)
     report([json.loads(line) for line in log.read_text().splitlines()])
 

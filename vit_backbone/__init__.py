@@ -5,8 +5,11 @@ from .bev.grid import BEVGrid
 from .data.frames import load_frame, open_frames
 from .errors import InputError
 from .files import config_path
+from .fusion.actions import ActionTokenizer
 from .fusion.adapter import TokenAdapter
-from .fusion.navigation import CommandEncoder
+from .fusion.navigation import CommandEncoder, EgoStateEncoder, RouteEncoder
+from .fusion.reducers import BEVTokens, TokenPooling, TokenResampler, TokenShuffle
+from .fusion.text import TextEncoder
 from .geometry.frame import Frame
 from .geometry.lens import Lens
 from .geometry.rig import CameraRig
@@ -16,16 +19,24 @@ from .vit.spec import ViTSpec
 from .weights.pretrained import ViT
 
 __all__ = [
+    "ActionTokenizer",
     "BEVCrossAttention",
     "BEVGrid",
+    "BEVTokens",
     "CameraRig",
     "CommandEncoder",
+    "EgoStateEncoder",
     "Frame",
     "ImageBackbone",
     "InputError",
     "Lens",
     "MultiCameraEncoder",
+    "RouteEncoder",
+    "TextEncoder",
     "TokenAdapter",
+    "TokenPooling",
+    "TokenResampler",
+    "TokenShuffle",
     "ViT",
     "ViTSpec",
     "config_path",

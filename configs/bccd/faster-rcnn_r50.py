@@ -1,10 +1,16 @@
-# mmdet's Faster R-CNN on BCCD, sized for two CPU cores. Give the folder with --data.
+# mmdet's Faster R-CNN on BCCD, with a half-width neck and heads to suit two CPU cores.
+# Give the folder with --data.
 _base_ = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
 
 model = dict(
     backbone=dict(init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet50.a1_in1k")),
-    roi_head=dict(bbox_head=dict(num_classes=3)),
+    neck=dict(out_channels=128),
+    rpn_head=dict(in_channels=128, feat_channels=128),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=128),
+        bbox_head=dict(in_channels=128, fc_out_channels=512, num_classes=3),
+    ),
     train_cfg=dict(rcnn=dict(sampler=dict(num=256))),
     test_cfg=dict(rpn=dict(max_per_img=300)),
 )
@@ -40,7 +46,7 @@ test_dataloader = dict(dataset=dict(folder, split="test", pipeline=test_pipeline
 val_evaluator = test_evaluator = dict(_delete_=True, type="CocoMetric", metric="bbox", classwise=True)
 del folder, in_process
 
-train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=1000, val_interval=1000)
+train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=615, val_interval=615)
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=30),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False, begin=30),
@@ -49,7 +55,7 @@ optim_wrapper = dict(
     optimizer=dict(_delete_=True, type="AdamW", lr=2e-4, weight_decay=0.05), clip_grad=dict(max_norm=1.0)
 )
 default_hooks = dict(
-    checkpoint=dict(by_epoch=False, interval=200, max_keep_ckpts=2), logger=dict(interval=20)
+    checkpoint=dict(by_epoch=False, interval=205, max_keep_ckpts=2), logger=dict(interval=20)
 )
 log_processor = dict(by_epoch=False)
 randomness = dict(seed=0)

@@ -1,7 +1,6 @@
 """A BEV model's architecture, as data."""
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 from ..errors import InputError
 from .grid import BEVGrid
@@ -42,13 +41,6 @@ class BEVSpec:
             raise InputError("temporal=True needs view='cross_attention'.")
         if self.dim % 8:
             raise InputError(f"dim must be a multiple of 8, not {self.dim}.")
-
-    @classmethod
-    def from_fields(cls, given: dict[str, Any]) -> "BEVSpec":
-        known = [field.name for field in fields(cls)]
-        if unknown := sorted(set(given) - set(known)):
-            raise InputError(f"A BEV model has no field {', '.join(unknown)}. It has {', '.join(known)}.")
-        return cls(**given)
 
     @property
     def grid(self) -> BEVGrid:

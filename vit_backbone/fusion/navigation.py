@@ -1,4 +1,4 @@
-"""The driving command as a token."""
+"""What a car knows, as tokens: the driving command, a route, and its own motion."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 
 COMMANDS = ("right", "left", "straight")  # by UniAD's and VAD's codes 0, 1 and 2
+_WAVELENGTHS = (4.0, 16.0, 64.0, 256.0, 1024.0)  # of a route's metres, and of its points' order
 
 
 class CommandEncoder(nn.Module):
@@ -28,3 +29,61 @@ def _code(command: str | int) -> int:
         if command in (code, name):
             return code
     raise InputError(f"Unknown navigation command {command!r}. Use right (0), left (1) or straight (2).")
+
+
+class _NumberEncoder(nn.Module):
+    """A small MLP over a batch, or over a list with one entry or None for each sample."""
+
+    def __init__(self, features: int, dim: int) -> None:
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(features, dim), nn.GELU(), nn.Linear(dim, dim))
+
+    def forward(self, values: Tensor | Sequence[Tensor | None]) -> Tensor | list[Tensor | None]:
+        if isinstance(values, Tensor):
+            return self._encode(values)
+        return [None if own is None else self._encode(torch.as_tensor(own)[None])[0] for own in values]
+
+    def _encode(self, values: Tensor) -> Tensor:
+        weight = next(self.parameters())
+        return self.mlp(self._features(values.to(weight.device, torch.float32)).to(weight.dtype))
+
+    def _features(self, values: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class RouteEncoder(_NumberEncoder):
+    """Route or target points [batch, P, 2], in metres in the ego frame, to [batch, P, dim]."""
+
+    def __init__(self, dim: int = 32) -> None:
+        super().__init__(6 * len(_WAVELENGTHS), dim)
+
+    def _features(self, values: Tensor) -> Tensor:
+        if values.ndim != 3 or values.shape[2] != 2 or not values.isfinite().all():
+            raise InputError(
+                f"A route must be finite x and y, [batch, points, 2], not {list(values.shape)}. "
+                "For routes of different lengths, give a list of [points, 2]."
+            )
+        order = torch.arange(values.shape[1], device=values.device).expand(len(values), -1)
+        angles = torch.cat([values, order[..., None]], 2)[..., None] / values.new_tensor(_WAVELENGTHS)
+        return torch.cat([(2 * torch.pi * angles).sin(), (2 * torch.pi * angles).cos()], 3).flatten(2)
+
+
+class EgoStateEncoder(_NumberEncoder):
+    """States [batch, len(scales)] to [batch, 1, dim]. `scales` holds each value's usual size.
+
+    The default suits velocity x and y in m/s, and yaw rate in rad/s.
+    """
+
+    scales: Tensor
+
+    def __init__(self, dim: int = 32, scales: Sequence[float] = (5.0, 1.0, 0.3)) -> None:
+        super().__init__(len(scales), dim)
+        self.register_buffer("scales", torch.tensor(scales, dtype=torch.float32))
+
+    def _features(self, values: Tensor) -> Tensor:
+        if values.shape[1:] != self.scales.shape or not values.isfinite().all():
+            raise InputError(
+                f"The ego state must be finite, [batch, {len(self.scales)}], not {list(values.shape)}. "
+                "Where it is unknown, give a list with None for that sample."
+            )
+        return (values / self.scales)[:, None]

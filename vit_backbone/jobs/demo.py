@@ -1,21 +1,25 @@
-"""The whole path on one frame: tokens, BEV queries, navigation, boxes, and a picture."""
+"""The whole path on one frame: tokens, BEV queries, navigation, boxes, paths, and a picture."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..bev.cross_attention import BEVCrossAttention
 from ..bev.grid import BEVGrid
-from ..bev.trained import DEMO_NOTICE, load_head
+from ..data.drives import ego_state
 from ..data.images import check_image_name, write_image
-from ..data.scenes.capture import Scene
+from ..data.scenes.capture import STREAMS, Scene
+from ..data.scenes.world import FRAME_STEP, make_world
 from ..fusion.adapter import TokenAdapter
-from ..fusion.navigation import CommandEncoder
+from ..fusion.navigation import COMMANDS, CommandEncoder
 from ..geometry.frame import Frame
 from ..multicam.encoder import MultiCameraEncoder
+from ..trained import DEMO_NOTICE, DEMO_PLANNER, load_head
 from ..viz.canvas import tile
 from ..viz.sheets import detection_sheet, token_sheet
 from ..weights.pretrained import ViT
@@ -24,10 +28,15 @@ Stage = dict[str, Any]
 THRESHOLD = 0.3
 
 
-def generated_frames(seed: int) -> tuple[Frame, Frame]:
-    """A frame and the one before it, of a scene that no generated dataset contains."""
-    scene = Scene(seed, "demo", 0, 4)
-    return scene.frame(2), scene.frame(1)
+def generated_frames(seed: int) -> tuple[Frame, Frame, np.ndarray | None]:
+    """A frame just before a crossroads, the frame before it, and the ego state. No dataset has the scene."""
+    worlds = (make_world((seed, STREAMS["demo"], number), 3) for number in itertools.count())
+    world = next(
+        w for w in worlds if all(w.arms) and -10 < w.route[-1, 0] < -7.5 and w.scene_from_ego(0)[0, 3] < -14
+    )
+    scene = Scene(seed, "demo", world.seed[-1], 3)
+    frame, before = scene.frame(2), scene.frame(1)
+    return frame, before, ego_state(frame.world_from_ego, before.world_from_ego, FRAME_STEP)
 
 
 @torch.inference_mode()
@@ -51,7 +60,7 @@ def run_demo(
         vit = ViT.from_pretrained(weights)
         row.update(shape=[vit.spec.depth, vit.spec.width], note=f"blocks and width of {weights}")
     with stage("images") as row:
-        frame, previous = (real, None) if real else generated_frames(seed)
+        frame, previous, state = (real, None, None) if real else generated_frames(seed)
         resized = frame.resized(size)
         images = vit.normalize(resized.images)[None]
         row.update(shape=list(images.shape), note="" if real else "a generated scene")
@@ -71,18 +80,22 @@ def run_demo(
         sequence = adapter({"vision": tokens.tokens, "navigation": CommandEncoder(32)("left")})
         row.update(shape=list(sequence.tokens.shape), note=untrained)
 
+    trained = DEMO_NOTICE if real else "from a shipped trained head"
     with stage("3D boxes") as row:
         model = load_head()
         boxes, vehicles, grid = model.detect([frame], [previous])[0]
         boxes = boxes[boxes.scores >= THRESHOLD]
-        row.update(
-            shape=list(boxes.values.shape), note=DEMO_NOTICE if real else "from the shipped trained head"
-        )
+        row.update(shape=list(boxes.values.shape), note=trained)
+    with stage("planned paths") as row:
+        waypoints = load_head(DEMO_PLANNER).alternatives(frame, COMMANDS, state).numpy()
+        row.update(shape=list(waypoints.shape), note=trained)
     with stage("picture") as row:
-        title = DEMO_NOTICE if real else "Detections on a generated scene that the head has not seen"
+        title = (
+            DEMO_NOTICE if real else "Detections, and the path for each command, on an unseen generated scene"
+        )
         maps = out.patches[0].unflatten(1, out.grid)
         sheets = [
-            detection_sheet(frame, boxes, grid.reach, title, vehicles),
+            detection_sheet(frame, boxes, grid.reach, title, vehicles, dict(zip(COMMANDS, waypoints))),
             token_sheet(resized, maps, vit.spec.patch),
         ]
         write_image(output, picture := tile(sheets, 1))

@@ -5,13 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
 from ..bev.model import BEVModel
+from ..data.drives import ego_state
 from ..data.frames.record import FrameRecord, predecessor
 from ..data.images import list_images, read_image, write_image
 from ..errors import InputError
 from ..files import write_json
+from ..fusion.planner import Planner
+from ..geometry.boxes import Boxes
+from ..geometry.frame import Frame
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
@@ -43,33 +48,53 @@ def predict_images(detector: Detector, source: Path, output: Path, threshold: fl
     return result
 
 
+def _rows(boxes: Boxes) -> list[dict[str, Any]]:
+    return [
+        {"label": str(label), "score": float(score), "centre": box[:3], "velocity": box[7:]}
+        | dict(zip(("length", "width", "height", "yaw"), box[3:7]))
+        for box, label, score in zip(boxes.values.tolist(), boxes.labels, boxes.scores)
+    ]
+
+
+@torch.no_grad()
+def _plan(
+    planner: Planner, command: str, frame: Frame, record: FrameRecord, before: FrameRecord | None
+) -> np.ndarray:
+    state = None
+    if before is not None:
+        state = ego_state(record.world_from_ego, before.world_from_ego, record.seconds - before.seconds)
+    return planner([frame], [command], [state])[0].cpu().numpy()
+
+
 def predict_frames(
-    model: BEVModel,
+    model: BEVModel | None,
+    planner: tuple[Planner, str] | None,
     records: Sequence[FrameRecord],
     chosen: range,
     output: Path,
     threshold: float,
     notice: str,
 ) -> dict[str, Any]:
-    """One frame gives a picture, and several a video."""
+    """Boxes from a model, a path from a planner and its command, or both. Several frames give a video."""
     frames = []
 
     def pictures() -> Iterator[np.ndarray]:
         for index in tqdm(chosen, "Predicting", delay=1):
             record = records[index]
-            before = predecessor(records, index, record) if model.spec.temporal else None
-            frame = record.load()
-            boxes, vehicles, grid = model.detect([frame], [before.load() if before else None])[0]
-            boxes = boxes[boxes.scores >= threshold]
-            rows = [
-                {"label": str(label), "score": float(score), "centre": box[:3], "velocity": box[7:]}
-                | dict(zip(("length", "width", "height", "yaw"), box[3:7]))
-                for box, label, score in zip(boxes.values.tolist(), boxes.labels, boxes.scores)
-            ]
-            frames.append({"token": frame.token, "scene": frame.scene, "boxes": rows})
-            yield detection_sheet(
-                frame, boxes, grid.reach, notice or f"{frame.scene}, frame {index}", vehicles
-            )
+            frame, before = record.load(), predecessor(records, index, record)
+            row: dict[str, Any] = {"token": frame.token, "scene": frame.scene}
+            boxes, vehicles, reach, paths = Boxes.of(), None, 32.0, {}
+            if model is not None:
+                history = before.load() if before and model.spec.temporal else None
+                boxes, vehicles, grid = model.detect([frame], [history])[0]
+                boxes, reach = boxes[boxes.scores >= threshold], grid.reach
+                row["boxes"] = _rows(boxes)
+            if planner is not None:
+                paths = {planner[1]: _plan(*planner, frame, record, before)}
+                row |= {"command": planner[1], "waypoints": paths[planner[1]].tolist()}
+            frames.append(row)
+            title = notice or f"{frame.scene}, frame {index}"
+            yield detection_sheet(frame, boxes, reach, title, vehicles, paths)
 
     picture = output / ("predictions.png" if len(chosen) == 1 else "predictions.mp4")
     if len(chosen) == 1:

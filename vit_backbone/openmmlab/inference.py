@@ -12,14 +12,15 @@ from mmengine.registry import MODELS, init_default_scope
 
 from ..bev.model import BEVModel
 from ..errors import InputError
+from ..fusion.planner import Planner
 from .configs import require_mmdet, walk
-from .running import load_strictly
+from .running import FRAME_MODELS, load_strictly
 
 
-def load_bev(cfg: Config, checkpoint: str) -> BEVModel:
-    detector = MODELS.build({**cfg.model, "feature_cache": None})
-    load_strictly(detector, checkpoint)
-    return detector.bev.eval()
+def load_frame_model(cfg: Config, checkpoint: str) -> BEVModel | Planner:
+    wrapper = MODELS.build({**cfg.model, "feature_cache": None})
+    load_strictly(wrapper, checkpoint)
+    return getattr(wrapper, FRAME_MODELS[cfg.model.type]).eval()
 
 
 class ImageDetector:

@@ -16,6 +16,8 @@ from .bev import use_frames
 from .configs import require_mmdet
 from .folder_dataset import use_folder
 
+FRAME_MODELS = {"BEVDetector": "bev", "WaypointPlanner": "planner"}  # and the attribute that each wraps
+
 
 @MODEL_WRAPPERS.register_module()
 class CPUDistributedDataParallel(MMDistributedDataParallel):
@@ -51,7 +53,7 @@ def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -
     if data is None:
         return
     path = os.path.abspath(os.path.expanduser(data))
-    if cfg.model.type == "BEVDetector":
+    if cfg.model.type in FRAME_MODELS:
         use_frames(cfg, path)
     else:
         use_folder(cfg, path, classes)

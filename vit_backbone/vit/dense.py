@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in (
+    "AVX2",
+    "AVX512",
+)
 _MIN_ROWS = 128  # below this, oneDNN's weight packing costs more than it saves
 
 

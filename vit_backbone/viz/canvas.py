@@ -11,6 +11,7 @@ import numpy as np
 Colour = tuple[int, ...]
 BACKGROUND = (24, 26, 30)
 _KNOWN = {"car": (255, 170, 30), "truck": (255, 80, 200), "pedestrian": (40, 220, 255)}
+_KNOWN |= {"left": (90, 255, 120), "straight": (255, 255, 255), "right": (255, 90, 80)}
 _GAP = 4
 
 

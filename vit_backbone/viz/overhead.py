@@ -47,6 +47,12 @@ class Overhead:
             edges = np.concatenate([np.stack([outline, np.roll(outline, 1, 0)], 1), heading])
             segments(self.image, edges, colour or colour_of(label), thickness)
 
+    def draw_path(self, waypoints: np.ndarray, colour: Colour) -> None:
+        at = self.pixels(np.vstack([[0, 0], waypoints]))
+        segments(self.image, np.stack([at[:-1], at[1:]], 1), colour, 2)
+        for x, y in at[1:].clip(-1e5, 1e5).round().astype(int).tolist():
+            cv2.circle(self.image, (x, y), 3, colour, -1, cv2.LINE_AA)
+
     def draw_rig(self, rig: CameraRig, length: float, names: bool = False) -> None:
         """Each camera's position and field of view."""
         for camera, (name, (height, width)) in enumerate(zip(rig.names, rig.sizes)):

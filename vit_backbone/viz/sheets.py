@@ -37,9 +37,14 @@ def token_sheet(frame: Frame, maps: Tensor, stride: int) -> np.ndarray:
 
 
 def detection_sheet(
-    frame: Frame, boxes: Boxes, reach: float, title: str, vehicles: np.ndarray | None = None
+    frame: Frame,
+    boxes: Boxes,
+    reach: float,
+    title: str,
+    vehicles: np.ndarray | None = None,
+    paths: dict[str, np.ndarray] | None = None,
 ) -> np.ndarray:
-    """Detections on the views and from above, where the frame's own annotations are grey."""
+    """Detections and each command's path, on the views and from above. Annotations are grey."""
     small = views.thumbnails(frame)
     pictures = views.pictures(small)
     views.draw_boxes(pictures, small.rig, boxes)
@@ -51,7 +56,10 @@ def detection_sheet(
     truth = frame.annotations[frame.annotations.points != 0]
     above.draw_boxes(truth, (125, 125, 130), 2)
     above.draw_boxes(boxes)
-    for row, label in enumerate(sorted(set(boxes.labels))):
+    for command, waypoints in (paths or {}).items():
+        views.draw_path(pictures, small.rig, waypoints, colour_of(command))
+        above.draw_path(waypoints, colour_of(command))
+    for row, label in enumerate([*sorted(set(boxes.labels)), *(paths or ())]):
         write(above.image, label, 0, SIDE - 18 * (row + 1), colour_of(label))
     side = captioned(above.image, "From above" + ("; annotations in grey" if len(truth) else ""))
     return tile([captioned(views.mosaic(pictures, small.rig), title), side], 2)

@@ -22,14 +22,14 @@ def pictures(frame: Frame) -> list[np.ndarray]:
 
 
 def draw_lines(
-    views: list[np.ndarray], rig: CameraRig, ends: np.ndarray, colour: Colour, pieces: int
+    views: list[np.ndarray], rig: CameraRig, ends: np.ndarray, colour: Colour, pieces: int, thickness: int = 1
 ) -> None:
     """3D lines [N, 2, 3]. In pieces, they bend with the lens and stop at the view's edge."""
     share = np.linspace(0, 1, pieces + 1)[:, None]
     points = ends[:, :1] * (1 - share) + ends[:, 1:] * share
     pixels, visible = (x.unflatten(1, points.shape[:2]).numpy() for x in rig.project(points.reshape(-1, 3)))
     for view, at, seen in zip(views, pixels, visible):
-        segments(view, np.stack([at[:, :-1], at[:, 1:]], 2)[seen[:, :-1] & seen[:, 1:]], colour)
+        segments(view, np.stack([at[:, :-1], at[:, 1:]], 2)[seen[:, :-1] & seen[:, 1:]], colour, thickness)
 
 
 def draw_boxes(views: list[np.ndarray], rig: CameraRig, boxes: Boxes) -> None:
@@ -37,6 +37,11 @@ def draw_boxes(views: list[np.ndarray], rig: CameraRig, boxes: Boxes) -> None:
     for label in sorted(set(boxes.labels)):
         edges = corners(boxes.values[boxes.labels == label])[:, [*EDGES, (0, 2)]]
         draw_lines(views, rig, edges.reshape(-1, 2, 3), colour_of(label), pieces=32)
+
+
+def draw_path(views: list[np.ndarray], rig: CameraRig, waypoints: np.ndarray, colour: Colour) -> None:
+    points = np.pad(waypoints, ((1, 0), (0, 1)))
+    draw_lines(views, rig, np.stack([points[:-1], points[1:]], 1), colour, pieces=16, thickness=3)
 
 
 def draw_ground_grid(views: list[np.ndarray], rig: CameraRig, reach: int = 20, step: int = 2) -> None:

@@ -15,12 +15,22 @@ from mmengine.registry import DATASETS
 
 from ...bev.augmentation import Augmentation
 from ...data.frames import open_frames
-from ...data.frames.record import predecessor
+from ...data.frames.record import FrameRecord, predecessor
 from ...data.scenes.write import VERSION_FOLDER, write_scenes
 from ...errors import InputError
 from ...geometry.frame import Frame
 
 _CONTROLS = (None, "blank", "shuffled")
+
+
+def open_or_generate(
+    path: str, split: str | None, box_layout: str | None, generate: dict[str, Any] | None
+) -> Sequence[FrameRecord]:
+    if generate is not None:
+        if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
+            write_scenes(path, **generate)
+        dist.barrier()
+    return open_frames(path, split=split, box_layout=box_layout)
 
 
 @DATASETS.register_module()
@@ -42,11 +52,7 @@ class FrameDataset(torch.utils.data.Dataset):
     ) -> None:
         if control not in _CONTROLS:
             raise InputError(f"control must be one of {_CONTROLS}, not {control!r}.")
-        if generate is not None:
-            if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
-                write_scenes(path, **generate)
-            dist.barrier()
-        self.frames = open_frames(path, split=split, box_layout=box_layout)
+        self.frames = open_or_generate(path, split, box_layout, generate)
         self.metainfo = {"classes": tuple(classes)}
         self.image_size, self.history, self.control = image_size, history, control
         self.augment = Augmentation(**(augmentation or {}))
@@ -85,7 +91,7 @@ class FrameDataset(torch.utils.data.Dataset):
 
 
 def use_frames(cfg: Config, path: str) -> None:
-    """Point a BEV config at other data. Only raw tables have splits."""
+    """Point a BEV or planning config at other data. Only raw tables have splits."""
     tables = any(Path(path).glob("*/sample_data.json")) or Path(path, "sample_data.json").exists()
     if not tables:
         print_log(

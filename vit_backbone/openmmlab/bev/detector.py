@@ -7,25 +7,9 @@ from mmengine.registry import MODELS
 
 from ...bev.model import BEVModel, History
 from ...bev.spec import BEVSpec
-from ...errors import InputError
 from ...geometry.frame import Frame
-from ...multicam.backbones import ImageBackbone, ResNetFeatures, ViTFeatures
-from ...multicam.cache import FrozenBackbone
-from ...weights.pretrained import DEFAULT_WEIGHTS
-from ..backbone import build_vit
-
-MODELS.register_module(module=ResNetFeatures)
-
-
-@MODELS.register_module(name="ViTFeatures")
-def vit_features(
-    pretrained: str | None = DEFAULT_WEIGHTS,
-    blocks: tuple[int, ...] = (-1,),
-    vit: dict[str, Any] | None = None,
-    frozen_blocks: int = 0,
-    with_cp: bool = False,
-) -> ViTFeatures:
-    return ViTFeatures(build_vit(pretrained, vit, frozen_blocks, with_cp), blocks)
+from ...specs import from_fields
+from ..features import build_features
 
 
 @MODELS.register_module()
@@ -41,13 +25,8 @@ class BEVDetector(BaseModel):
         **fields: Any,
     ) -> None:
         super().__init__(data_preprocessor)
-        spec = BEVSpec.from_fields(fields)
-        if feature_cache and not freeze_backbone:
-            raise InputError(
-                "feature_cache needs freeze_backbone=True. Set it to None to train the backbone."
-            )
-        features: ImageBackbone = MODELS.build(backbone)
-        self.bev = BEVModel(FrozenBackbone(features, feature_cache) if freeze_backbone else features, spec)
+        spec = from_fields(BEVSpec, fields, "A BEV model")
+        self.bev = BEVModel(build_features(backbone, freeze_backbone, feature_cache), spec)
 
     def forward(self, frame: list[Frame], previous: History = None, mode: str = "tensor") -> Any:
         if mode == "loss":

@@ -1,0 +1,3 @@
+_base_ = "scenes_vit-s.py"
+
+model = dict(backbone=dict(_delete_=True, type="ResNetFeatures", pretrained="timm/resnet50.a1_in1k"))

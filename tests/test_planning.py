@@ -1,0 +1,100 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_frame, small_vit
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from vit_backbone import open_frames
+from vit_backbone.data.drives import Drive, collisions, plannable, read_drive, score_plans
+from vit_backbone.data.scenes.capture import Scene
+from vit_backbone.data.scenes.write import write_scenes
+from vit_backbone.fusion.planner import Planner, PlannerSpec
+from vit_backbone.multicam.backbones import ViTFeatures
+
+AHEAD = np.column_stack([np.arange(1, 7) * 2.0, np.zeros(6)])
+
+
+@pytest.fixture(scope="module")
+def drives(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("drives") / "set", 2, 4, 9, size=(36, 64))
+
+
+def test_a_drive_read_from_the_tables_is_the_generated_route(drives):
+    frames = open_frames(drives, split="val")
+    assert plannable(frames) == [1, 2, 10, 11, 19, 20, 28, 29]
+    for number in range(4):
+        world, drive = Scene(0, "val", number, 9, (36, 64)).world, read_drive(frames, 9 * number + 1)
+        poses = [np.linalg.inv(world.scene_from_ego(0.5)) @ world.scene_from_ego(t / 2) for t in range(8)]
+        np.testing.assert_allclose(drive.waypoints, [pose[:2, 3] for pose in poses[2:]], atol=1e-5)
+        np.testing.assert_allclose(drive.state[:2], -2 * poses[0][:2, 3], atol=1e-5)
+        assert drive.state[0] > 2 and not collisions(drive.waypoints, drive.obstacles).any()
+
+
+@given(st.floats(-6, 6), st.floats(-5, 5), st.floats(-3, 3), st.floats(-3, 3))
+def test_collisions_agree_with_opencv(x, y, yaw, heading):
+    import cv2
+
+    step = np.array([np.cos(heading), np.sin(heading)])
+    ego, other = (tuple(2.3 * step), (4.084, 1.85), np.degrees(heading)), ((x, y), (5, 2), np.degrees(yaw))
+    expected = cv2.rotatedRectangleIntersection(ego, other)[0] != cv2.INTERSECT_NONE
+    assert collisions(step[None], [np.array([[x, y, 0, 5, 2, 2, yaw, 0, 0]])])[0] == expected
+
+
+def test_scores_under_both_protocols():
+    wall, turn = np.array([[13.0, 3, 0, 1, 1, 1, 0, 0, 0]]), AHEAD * [1, 0] + AHEAD[:, ::-1] / 4
+    drive = Drive("straight", np.zeros(3), AHEAD, [wall] * 6)
+    scores = score_plans([drive], [{"straight": turn}])
+    assert (scores["L2_at_3s"], scores["L2_up_to_3s"], scores["L2_at_1s"]) == (3, 1.75, 1)
+    assert (scores["collision_at_2s"], scores["collision_at_3s"]) == (0, 1) and "junction_obeys" not in scores
+    junction = Drive("left", np.zeros(3), turn, [wall[:0]] * 6)
+    plans = {"left": turn, "straight": AHEAD, "right": turn * [1, -1]}
+    assert score_plans([junction] * 2, [plans, plans | {"right": AHEAD}])["junction_obeys"] == 0.5
+
+
+def test_a_plan_does_not_depend_on_its_batch_mates():
+    planner = Planner(ViTFeatures(small_vit()), PlannerSpec(image_size=(32, 48), dim=16, pool=2)).eval()
+    frames, state = [random_frame(0, 2), random_frame(1, 4)], np.array([5, 0, 0.0])
+    both = planner(frames, ["left", "right"], [None, state])
+    assert_close(both[0], planner.alternatives(frames[0], ["right", "left"], None)[1], atol=1e-4, rtol=0)
+    assert_close(both[1:], planner(frames[1:], ["right"], [state]), atol=1e-4, rtol=0)
+    assert not torch.allclose(both[1:], planner(frames[1:], ["right"], [None]), atol=1e-3)
+    planner.train()(frames, ["left", "right"], [None, None]).sum().backward()
+    assert all(p.grad is not None for p in planner.parameters())
+
+
+@pytest.mark.parametrize(
+    "name, streams", [("vit-s", "vision,navigation"), ("r50", "vision"), ("vit-s", "ego_state")]
+)
+def test_train_score_and_predict(cli, drives, tiny_weights, name, streams):
+    small = [f"model.streams=[{streams}]", "model.image_size=(28,56)", "train_cfg.max_iters=2"]
+    small += ["param_scheduler=None", "train_dataloader.batch_size=2"]
+    if name == "vit-s":
+        small += [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)"]
+    cli("train", f"planning/scenes_{name}.py", "--data", drives, "--work-dir", "run", "--cfg-options", *small)
+    config = f"run/scenes_{name}.py"
+    assert cli("test", config, "run/iter_2.pth")["plan/frames"] == 8
+    trained = ["predict", drives, "--frame", 1, "--config", config, "--checkpoint", "run/iter_2.pth"]
+    result = cli(*trained, "--command", "left")
+    assert np.shape(result["frames"][0]["waypoints"]) == (6, 2) and Path(result["picture"]).exists()
+    assert "--command" in cli(*trained, fails=True)
+
+
+def test_short_scenes_are_refused(cli, scenes):
+    blind = ["--cfg-options", "model.streams=[ego_state]"]
+    assert "--frames 10" in cli("train", "planning/scenes_vit-s.py", "--data", scenes, *blind, fails=True)
+
+
+def test_the_shipped_planner_takes_the_turn_it_is_told():
+    from vit_backbone.data.drives import command_of
+    from vit_backbone.jobs.demo import generated_frames
+    from vit_backbone.trained import DEMO_PLANNER, load_head
+
+    frame, _, state = generated_frames(0)
+    commands = ["left", "straight", "right"]
+    with torch.no_grad():
+        paths = load_head(DEMO_PLANNER).alternatives(frame, commands, state).numpy()
+    assert [command_of(path) for path in paths] == commands

@@ -1,0 +1,92 @@
+"""The planner, its dataset and its metric, for mmengine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.evaluator import BaseMetric
+from mmengine.logging import print_log
+from mmengine.model import BaseModel
+from mmengine.registry import DATASETS, METRICS, MODELS
+
+from ..data.drives import Drive, plannable, read_drive, score_plans
+from ..errors import InputError
+from ..fusion.navigation import COMMANDS
+from ..fusion.planner import Planner, PlannerSpec
+from ..geometry.frame import Frame
+from ..specs import from_fields
+from .bev.dataset import open_or_generate
+from .features import build_features
+
+
+@DATASETS.register_module()
+class DriveDataset(torch.utils.data.Dataset):
+    """The frames of a source whose last half second and next three seconds are known."""
+
+    def __init__(
+        self,
+        path: str,
+        split: str | None = None,
+        box_layout: str | None = None,
+        generate: dict[str, Any] | None = None,
+    ) -> None:
+        self.frames = open_or_generate(path, split, box_layout, generate)
+        self.indices = plannable(self.frames)
+        self.metainfo = {"commands": COMMANDS}
+        self._drives: dict[int, Drive] = {}
+        if not self.indices:
+            raise InputError(
+                f"{path} has no scene of 8 or more frames at 2 Hz with ego poses, which planning needs. "
+                "For generated scenes, use `vit-backbone scenes --frames 10`."
+            )
+        print_log(f"{path} {split or ''}: {len(self)} of {len(self.frames)} frames can be planned", "current")
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, item: int) -> dict[str, Any]:
+        index = self.indices[item]
+        if index not in self._drives:
+            self._drives[index] = read_drive(self.frames, index)
+        return {"frame": self.frames[index].load(), "drive": self._drives[index]}
+
+
+@MODELS.register_module()
+class WaypointPlanner(BaseModel):
+    """`backbone` builds an ImageBackbone, and the other keys are fields of PlannerSpec."""
+
+    def __init__(
+        self,
+        backbone: dict[str, Any] | None = None,
+        freeze_backbone: bool = False,
+        feature_cache: str | None = None,
+        data_preprocessor: dict[str, Any] | None = None,
+        **fields: Any,
+    ) -> None:
+        super().__init__(data_preprocessor)
+        spec = from_fields(PlannerSpec, fields, "A planner")
+        sees = backbone is not None and "vision" in spec.streams
+        features = build_features(backbone, freeze_backbone, feature_cache) if backbone and sees else None
+        self.planner = Planner(features, spec)
+
+    def forward(self, frame: list[Frame], drive: list[Drive], mode: str = "tensor") -> Any:
+        if mode == "predict":
+            paths = [self.planner.alternatives(f, COMMANDS, d.state) for f, d in zip(frame, drive)]
+            return [{"plans": dict(zip(COMMANDS, own.cpu().numpy()))} for own in paths]
+        paths = self.planner(frame, [own.command for own in drive], [own.state for own in drive])
+        if mode == "loss":
+            truth = torch.from_numpy(np.array([own.waypoints for own in drive]))
+            return {"loss_path": (paths - truth.to(paths)).abs().mean()}
+        return paths
+
+
+@METRICS.register_module()
+class PlanningMetric(BaseMetric):
+    default_prefix = "plan"
+
+    def process(self, data_batch: dict[str, Any], data_samples: Sequence[dict]) -> None:
+        self.results += [(drive, sample["plans"]) for drive, sample in zip(data_batch["drive"], data_samples)]
+
+    def compute_metrics(self, results: list[tuple]) -> dict[str, float]:
+        return score_plans(*zip(*results))
