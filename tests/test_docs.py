@@ -13,7 +13,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/encoder.md", "docs/tokens.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/encoder.md", "docs/tokens.md", "docs/fusion.md"])
 def test_python_examples_run(page, scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("data").mkdir()

@@ -1,5 +1,5 @@
 # Lift-Splat over a frozen ViT-S, on generated scenes, sized for two CPU cores.
-# The first run generates the scenes and caches the backbone's output, about 4 GB.
+# The first run generates the scenes and caches the backbone's output, about 2 GB.
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
 
 classes = ("car", "truck", "pedestrian")
@@ -40,7 +40,7 @@ val_dataloader = test_dataloader = dict(
 val_evaluator = test_evaluator = dict(type="BEVMetric")
 del scenes
 
-train_cfg = dict(type="IterBasedTrainLoop", max_iters=1500, val_interval=1500)
+train_cfg = dict(type="IterBasedTrainLoop", max_iters=1200, val_interval=1200)
 val_cfg = test_cfg = dict()
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05), clip_grad=dict(max_norm=10))
 param_scheduler = [
@@ -48,7 +48,7 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False, begin=30),
 ]
 default_hooks = dict(
-    checkpoint=dict(type="CheckpointHook", by_epoch=False, interval=500, max_keep_ckpts=2),
+    checkpoint=dict(type="CheckpointHook", by_epoch=False, interval=400, max_keep_ckpts=2),
     logger=dict(type="LoggerHook", interval=100),
 )
 log_processor = dict(by_epoch=False, window_size=100)

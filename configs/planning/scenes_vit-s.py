@@ -13,7 +13,7 @@ model = dict(
 )
 
 drives = dict(
-    type="DriveDataset", path="data/drives", generate=dict(train=220, val=80, frames=10, size=(126, 224))
+    type="DriveDataset", path="data/drives", generate=dict(train=150, val=60, frames=11, size=(126, 224))
 )
 train_dataloader = dict(
     batch_size=4, sampler=dict(type="InfiniteSampler", shuffle=True), dataset=dict(drives, split="train")

@@ -1,5 +1,7 @@
 """One pre-norm transformer block."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,6 +10,14 @@ from .dense import Dense
 from .positions import Grid, rotate
 from .spec import ViTSpec
 from .windows import window_attention
+
+
+class Layout(NamedTuple):
+    """What attention must know of a sequence: extra tokens, CLS and registers, then the patch grid."""
+
+    grid: Grid
+    rotary: tuple[Tensor, Tensor] | None
+    keep: Tensor | None = None  # [batch, 1, 1, tokens], False for padding among the extra tokens
 
 
 def _activate(x: Tensor, name: str) -> Tensor:
@@ -36,18 +46,19 @@ class Block(nn.Module):
         self.scale1 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
         self.scale2 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
 
-    def forward(self, x: Tensor, grid: Grid, rotary: tuple[Tensor, Tensor] | None) -> Tensor:
-        x = self._add(x, self._attend(self.norm1(x), grid, rotary), self.scale1)
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        x = self._add(x, self._attend(self.norm1(x), layout), self.scale1)
         return self._add(x, self.fc2(_activate(self.fc1(self.norm2(x)), self.activation)), self.scale2)
 
-    def _attend(self, x: Tensor, grid: Grid, rotary: tuple[Tensor, Tensor] | None) -> Tensor:
+    def _attend(self, x: Tensor, layout: Layout) -> Tensor:
+        grid, rotary, keep = layout
         q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
         if rotary is not None:
             q, k = rotate(q, *rotary), rotate(k, *rotary)
         if 0 < self.window < max(grid):
-            out = window_attention(q, k, v, grid, self.window)
+            out = window_attention(q, k, v, grid, self.window, keep)
         else:
-            out = F.scaled_dot_product_attention(q, k, v)
+            out = F.scaled_dot_product_attention(q, k, v, keep)
         return self.proj(out.transpose(1, 2).flatten(2))
 
     def _add(self, x: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError
-from .block import Block
+from .block import Block, Layout
 from .dense import Dense, cpu_autocast_enabled
+from .extra import check_extra, join_extra
 from .positions import Grid, LearnedPositions, rotary_angles
 from .spec import RGB, ViTSpec
 
@@ -25,6 +26,7 @@ class Tokens(NamedTuple):
     pooled: Tensor  # [..., width]: CLS or the mean patch, as the spec says
     grid: Grid
     hidden: tuple[Tensor, ...]  # like `patches`, one for each block asked for
+    extra: Tensor | None = None  # [..., count, width]: what became of the extra tokens
 
 
 def check_images(images: Tensor, ranks: tuple[int, ...] = (4, 5)) -> None:
@@ -86,23 +88,42 @@ class Encoder(nn.Module):
             images = torch.stack(list(images))
         return normalize(images.to(self.norm.weight.device), self.mean, self.std).to(self.norm.weight.dtype)
 
-    def forward(self, images: Tensor, blocks: Sequence[int] = ()) -> Tokens:
-        """Encode normalised images. `blocks` names the blocks whose patches go into `hidden`."""
+    def forward(
+        self,
+        images: Tensor,
+        blocks: Sequence[int] = (),
+        *,
+        extra: Tensor | None = None,
+        extra_block: int = 0,
+        extra_mask: Tensor | None = None,
+    ) -> Tokens:
+        """Encode normalised images. `blocks` names the blocks whose patches go into `hidden`.
+
+        `extra` tokens, [batch, count, width] or one set a camera, join the sequence before block
+        `extra_block`. `extra_mask` is True for the real ones.
+        """
         self._check(images, blocks)
         spec, lead = self.spec, images.shape[:-3]
+        check_extra(extra, extra_block, extra_mask, lead, spec)
         x, grid = self._embed(images.flatten(0, -4))
-        rotary = rotary_angles(spec, grid, x.device) if spec.positions == "rotary" else None
+        layout = Layout(grid, rotary_angles(spec, grid, x.device) if spec.positions == "rotary" else None)
+        joined = 0
         wanted = [index % spec.depth for index in blocks]
         kept = {}
         for index, block in enumerate(self.blocks):
+            if extra is not None and index == extra_block % spec.depth:
+                (x, layout), joined = join_extra(x, layout, extra, extra_mask), extra.shape[-2]
             if self.checkpointing and torch.is_grad_enabled() and index >= self.frozen_blocks:
-                x = checkpoint(block, x, grid, rotary, use_reentrant=False)
+                x = checkpoint(block, x, layout, use_reentrant=False)
             else:
-                x = block(x, grid, rotary)
+                x = block(x, layout)
             if index in wanted or index == spec.depth - 1:
-                kept[index] = self.norm(x).unflatten(0, lead)
+                kept[index] = self.norm(x[:, joined:]).unflatten(0, lead)
         last = kept[spec.depth - 1]
         patches = last[..., spec.prefix_length :, :]
+        if extra is not None:
+            extra = self.norm(x[:, :joined])
+            extra = extra if layout.keep is None else extra * layout.keep[:, 0, 0, :joined, None]
         return Tokens(
             patches=patches,
             cls=last[..., 0, :] if spec.cls_token else None,
@@ -110,6 +131,7 @@ class Encoder(nn.Module):
             pooled=last[..., 0, :] if spec.pool == "cls" else patches.mean(-2),
             grid=grid,
             hidden=tuple(kept[index][..., spec.prefix_length :, :] for index in wanted),
+            extra=None if extra is None else extra.unflatten(0, lead),
         )
 
     def freeze(self, blocks: int) -> None:

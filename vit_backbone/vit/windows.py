@@ -15,11 +15,14 @@ def _bands(length: int, window: int) -> list[tuple[slice, int]]:
     return [(span, side) for span, side in bands if span.stop > span.start]
 
 
-def window_attention(q: Tensor, k: Tensor, v: Tensor, grid: Grid, window: int) -> Tensor:
+def window_attention(
+    q: Tensor, k: Tensor, v: Tensor, grid: Grid, window: int, keep: Tensor | None = None
+) -> Tensor:
     """Attend over [batch, heads, prefix + patches, width].
 
     A patch sees its window and the prefix tokens; a prefix token sees everything. Edge windows are
-    smaller instead of padded, so no mask is needed and the fused kernels apply.
+    smaller instead of padded, so no mask is needed and the fused kernels apply. `keep` is
+    [batch, 1, 1, tokens], False for prefix tokens that nothing may see.
     """
     prefix = q.shape[2] - grid[0] * grid[1]
     maps = [x[:, :, prefix:].unflatten(2, grid) for x in (q, k, v)]
@@ -36,11 +39,12 @@ def window_attention(q: Tensor, k: Tensor, v: Tensor, grid: Grid, window: int) -
                 torch.cat([repeat(whole[:, :, :prefix], "b n p d -> (b r) n p d", r=count), local], 2)
                 for whole, local in ((k, keys), (v, values))
             )
-            out = F.scaled_dot_product_attention(queries, keys, values)
+            mask = None if keep is None else keep[..., : prefix + h * w].repeat_interleave(count, 0)
+            out = F.scaled_dot_product_attention(queries, keys, values, mask)
             across = (columns.stop - columns.start) // w
             regions.append(rearrange(out, "(b y x) n (h w) d -> b n (y h) (x w) d", b=len(q), x=across, h=h))
         strips.append(torch.cat(regions, 3))
     patches = torch.cat(strips, 2).flatten(2, 3)
     if not prefix:
         return patches
-    return torch.cat([F.scaled_dot_product_attention(q[:, :, :prefix], k, v), patches], 2)
+    return torch.cat([F.scaled_dot_product_attention(q[:, :, :prefix], k, v, keep), patches], 2)
