@@ -40,6 +40,8 @@ def test_the_shipped_head_finds_the_objects_of_fresh_scenes():
 def test_tokens(cli, data):
     cli("tokens", data / "nuscenes-sample", "-o", "t.safetensors", "--size", "100x200", "--device", "cpu")
     frame, vit = load_frame(data / "nuscenes-sample").resized((100, 200)), ViT.from_pretrained()
+    Path("plain").touch()
+    assert Path("t.safetensors").stat().st_mode == Path("plain").stat().st_mode
     with safe_open("t.safetensors", "pt") as file:
         assert file.metadata()["version"] == "1" and json.loads(file.metadata()["grid"]) == [8, 15]
         assert json.loads(file.metadata()["cameras"]) == list(frame.rig.names)
@@ -64,9 +66,17 @@ def test_doctor_reports_a_broken_part(monkeypatch):
 
 
 def test_bench_gives_every_library_the_same_weights(cli):
-    results = cli("bench", "--size", "50x90", "--repeats", 1)["results"]
-    assert set(results) == {"vit_backbone", "timm", "transformers"}
-    assert all(row["max_difference"] < 1e-3 for row in results.values())
+    names = ["timm", "transformers", "fast", "image-0.6", "resnet50"]
+    results = cli("bench", "--size", "50x90", "--repeats", 1, "--only", *names)["runs"][0]["results"]
+    assert set(results) == {"exact", *names} and "cosine" not in results["resnet50"]
+    assert results["timm"]["max_difference"] < 1e-3 and results["transformers"]["max_difference"] < 1e-3
+    assert results["image-0.6"]["cosine"] < results["fast"]["cosine"] < 1
+
+
+def test_bench_of_training_without_the_peers(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    run = cli("bench", "--size", "28x42", "--repeats", 1, "--train", "--only", "timm", "windows")["runs"][0]
+    assert set(run["results"]) == {"exact", "windows"} and "pip install" in run["skipped"]["timm"]
 
 
 def test_scenes_then_predict_with_the_shipped_head(cli):

@@ -23,7 +23,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
+        mode = scratch.stat().st_mode
         yield scratch
+        scratch.chmod(mode)  # safetensors replaces the file with one that only its owner can read
         scratch.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror or error}.") from error

@@ -44,7 +44,7 @@ class _Layer(nn.Module):
         ]
         total = torch.zeros_like(queries)
         if reads:
-            total = total.index_add(0, cells, torch.cat(reads))
+            total = total.scatter_add(0, cells[:, None].expand(-1, total.shape[1]), torch.cat(reads))
         return total / cells.bincount(minlength=len(queries)).clamp(min=1)[:, None]
 
 

@@ -36,10 +36,10 @@ class BEVGrid:
         xy = ((points[..., :2] + self.reach) / self.cell).floor().long()
         return xy[..., 1] * self.side + xy[..., 0], ((xy >= 0) & (xy < self.side)).all(-1)
 
-    def align(self, old: Tensor, old_from_new: np.ndarray) -> Tensor:
+    def align(self, old: Tensor, old_from_new: np.ndarray | Tensor) -> Tensor:
         """An earlier map [channels, y, x], resampled into today's ego frame. Unseen ground is zero."""
         centres = self.centres(old.device)
-        matrix = centres.new_tensor(old_from_new)
+        matrix = torch.as_tensor(old_from_new).to(centres)
         there = (centres[:, None] * matrix[:2, :2]).sum(-1) + matrix[:2, 3]
         at = there.view(1, self.side, self.side, 2) / self.reach
         return F.grid_sample(old[None].float(), at, align_corners=False)[0].to(old.dtype)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..geometry.rig import CameraRig
 from ..multicam.tokens import CameraTokens, flatten, token_rays
+from ..vit.dense import is_capturing
 from .grid import BEVGrid
 
 
@@ -23,9 +24,16 @@ def splat(features: Tensor, points: Tensor, weights: Tensor, grid: BEVGrid) -> T
     cells, inside = grid.index(points)
     inside &= (points[..., 2] >= grid.heights[0]) & (points[..., 2] <= grid.heights[1])
     cells, order = cells[inside].sort(stable=True)
-    offsets = torch.searchsorted(cells, torch.arange(grid.side**2, device=cells.device))
-    tokens, shares = inside.nonzero()[order, 0], weights[inside][order].float()
-    summed = F.embedding_bag(tokens, features.float(), offsets, mode="sum", per_sample_weights=shares)
+    kept = inside.flatten().nonzero()[order, 0]
+    tokens, shares = kept // inside.shape[1], weights.flatten().index_select(0, kept).float()
+    if is_capturing():  # ONNX has no sparse product
+        terms = features.float().index_select(0, tokens) * shares[:, None]
+        summed = terms.new_zeros(grid.side**2, terms.shape[1]).scatter_add(
+            0, cells[:, None].expand_as(terms), terms
+        )
+    else:
+        offsets = torch.searchsorted(cells, torch.arange(grid.side**2, device=cells.device))
+        summed = F.embedding_bag(tokens, features.float(), offsets, mode="sum", per_sample_weights=shares)
     return summed.T.unflatten(1, (grid.side, grid.side)).to(features.dtype)
 
 

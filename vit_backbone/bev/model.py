@@ -106,19 +106,25 @@ class BEVModel(nn.Module):
             results.append(Prediction(boxes, None if masks is None else masks[index], self.grid))
         return results
 
+    def see(self, frames: Sequence[Frame]) -> tuple[CameraTokens, list[list[Tensor]]]:
+        """Each camera's features, and its log-probabilities over distance."""
+        return self.depth(self.encoder.encode_frames([fit(frame, self.spec.image_size) for frame in frames]))
+
+    def view(
+        self, tokens: CameraTokens, log_depths: list[list[Tensor]], history: list[Tensor | None] | None = None
+    ) -> Tensor:
+        """The view transform."""
+        depths = [[view[..., :-1].exp() for view in sample] for sample in log_depths]
+        if self.attention is None:
+            return lift_splat(tokens, depths, self.depth.distances(depths[0][0].device), self.grid)
+        return self.attention(tokens, history, depths if self.spec.depth_guided else None, self.depth.step)
+
     def _view(
         self, frames: Sequence[Frame], previous: History
     ) -> tuple[Tensor, CameraTokens, list[list[Tensor]]]:
         history = [self._history(*pair) for pair in zip(frames, previous, strict=True)] if previous else None
-        tokens, log_depths = self.depth(
-            self.encoder.encode_frames([fit(f, self.spec.image_size) for f in frames])
-        )
-        depths = [[view[..., :-1].exp() for view in sample] for sample in log_depths]
-        if self.attention is None:
-            bev = lift_splat(tokens, depths, self.depth.distances(depths[0][0].device), self.grid)
-        else:
-            bev = self.attention(tokens, history, depths if self.spec.depth_guided else None, self.depth.step)
-        return bev, tokens, log_depths
+        tokens, log_depths = self.see(frames)
+        return self.view(tokens, log_depths, history), tokens, log_depths
 
     def _history(self, frame: Frame, before: Frame | None) -> Tensor | None:
         if not self.spec.temporal or before is None or before.scene != frame.scene:

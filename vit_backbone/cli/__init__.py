@@ -9,7 +9,7 @@ import warnings
 
 from ..errors import NO_LIBGL, InputError
 
-COMMANDS = ("demo", "doctor", "tokens", "swap", "train", "test", "predict", "scenes", "bench")
+COMMANDS = ("demo", "doctor", "tokens", "swap", "train", "test", "predict", "scenes", "export", "bench")
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -36,6 +36,20 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", default=DEFAULT_WEIGHTS, help="hub name, folder or file (%(default)s)")
 
 
+def _speed(text: str) -> str | float:
+    if text in ("exact", "fast"):
+        return text
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} must be exact, fast or a number") from None
+
+
+def add_speed(parser: argparse.ArgumentParser, default: str = "exact") -> None:
+    text = "exact, fast, or the share or number of tokens to keep (%(default)s)"
+    parser.add_argument("--speed", type=_speed, default=default, help=text)
+
+
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", help="a dataset folder, in place of the config's")
     parser.add_argument("--work-dir", help="where logs and checkpoints go (work_dirs/CONFIG)")

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", default="tokens.safetensors", help="the file to write (%(default)s)"
     )
     options.add_weights(parser)
+    options.add_speed(parser)
     options.add_size(parser, "448x798")
     options.add_frame(parser)
     options.add_device(parser)
@@ -20,6 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from ..jobs.tokens import save_tokens
 
-    shapes = save_tokens(options.frame(args), args.weights, args.size, args.output, args.device)
+    shapes = save_tokens(options.frame(args), args.weights, args.size, args.output, args.device, args.speed)
     print(f"Wrote {args.output}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
     return {"output": args.output, "shapes": shapes}

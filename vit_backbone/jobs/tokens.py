@@ -14,10 +14,10 @@ VERSION = "1"
 
 @torch.inference_mode()
 def save_tokens(
-    frame: Frame, weights: str, size: tuple[int, int], path: PathLike, device: str
+    frame: Frame, weights: str, size: tuple[int, int], path: PathLike, device: str, speed: str | float
 ) -> dict[str, list[int]]:
     """Returns the shape of each tensor written."""
-    vit, frame = ViT.from_pretrained(weights).to(device), frame.resized(size)
+    vit, frame = ViT.from_pretrained(weights, speed=speed).to(device), frame.resized(size)
     out, rig = vit(vit.normalize(frame.images)), frame.rig
     tensors = {"patches": out.patches, "intrinsics": rig.intrinsics, "ego_from_camera": rig.ego_from_camera}
     if out.cls is not None:
@@ -28,6 +28,7 @@ def save_tokens(
         "image_size": size,
         "grid": out.grid,
         "patch": vit.spec.patch,
+        "speed": speed,
     }
     metadata = {"format": "vit_backbone.tokens", "version": VERSION, "weights": weights, "frame": frame.token}
     with atomic_path(path) as scratch:

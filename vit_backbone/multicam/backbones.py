@@ -19,6 +19,11 @@ class ImageBackbone(nn.Module):
     mean: RGB = IMAGENET_MEAN
     std: RGB = IMAGENET_STD
 
+    @property
+    def setting(self) -> str:
+        """Whatever changes the output and is not in the state dict. The feature cache is keyed by it."""
+        return ""
+
 
 class ViTFeatures(ImageBackbone):
     """The patch tokens of one or more blocks, side by side."""
@@ -30,6 +35,10 @@ class ViTFeatures(ImageBackbone):
         self.vit, self.blocks = vit, tuple(blocks)
         self.width, self.stride = vit.spec.width * len(blocks), vit.spec.patch
         self.mean, self.std = vit.mean, vit.std
+
+    @property
+    def setting(self) -> str:
+        return str(self.blocks) + ("" if self.vit.speed == "exact" else repr(self.vit._speed))
 
     def forward(self, images: Tensor) -> Tensor:
         out = self.vit(images, self.blocks)

@@ -38,7 +38,7 @@ class FrozenBackbone(ImageBackbone):
         if self.cache is None:
             return self.inner(images)
         if self._folder is None:
-            setting = str(getattr(self.inner, "blocks", ""))
+            setting = self.inner.setting
             self._folder = Path(self.cache).expanduser() / _digest(*self.state_dict().values(), salt=setting)
         paths = [self._folder / f"{_digest(image)}.npy" for image in images]
         if missing := [index for index, path in enumerate(paths) if not path.exists()]:

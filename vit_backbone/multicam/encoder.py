@@ -11,7 +11,8 @@ from ..errors import InputError
 from ..geometry.frame import Frame, check_sizes
 from ..geometry.rig import NUSCENES_CAMERAS, CameraRig
 from ..vit.dense import Dense
-from ..vit.encoder import Encoder, check_images, normalize
+from ..vit.encoder import Encoder
+from ..vit.images import check_images, normalize
 from .backbones import ImageBackbone, ViTFeatures
 from .tokens import CameraTokens, flatten, token_rays
 

@@ -25,7 +25,9 @@ def build_vit(
 ) -> ViT:
     fields = dict(fields or {})
     if pretrained is None:
+        speed = fields.pop("speed", "exact")
         vit = ViT(ViTSpec.of_size(fields.pop("size", "small"), **fields))
+        vit.speed = speed
     else:
         vit = ViT.from_pretrained(pretrained, **fields)
     vit.freeze(frozen_blocks)

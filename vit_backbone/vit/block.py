@@ -1,5 +1,6 @@
 """One pre-norm transformer block."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,20 +8,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .dense import Dense
-from .positions import Grid, rotate
+from .layout import Layout
+from .positions import rotate
+from .sparse import sparse_attention
 from .spec import ViTSpec
 from .windows import window_attention
 
-
-class Layout(NamedTuple):
-    """What attention must know of a sequence: extra tokens, CLS and registers, then the patch grid."""
-
-    grid: Grid
-    rotary: tuple[Tensor, Tensor] | None
-    keep: Tensor | None = None  # [batch, 1, 1, tokens], False for padding among the extra tokens
+_CPU_ROWS = 512  # tokens that go through the MLP at once, so that its wide middle stays in the cache
 
 
-def _activate(x: Tensor, name: str) -> Tensor:
+class Layers(NamedTuple):
+    """The parts of a block that int8 replaces. `hidden` is the MLP's first layer and its activation."""
+
+    qkv: Callable[[Tensor], Tensor]
+    proj: Callable[[Tensor], Tensor]
+    hidden: Callable[[Tensor], Tensor]
+    fc2: Callable[[Tensor], Tensor]
+
+
+def activate(x: Tensor, name: str) -> Tensor:
     if name == "swiglu":
         gate, value = x.chunk(2, -1)
         return F.silu(gate) * value
@@ -46,20 +52,35 @@ class Block(nn.Module):
         self.scale1 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
         self.scale2 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self._add(x, self._attend(self.norm1(x), layout), self.scale1)
-        return self._add(x, self.fc2(_activate(self.fc1(self.norm2(x)), self.activation)), self.scale2)
+    def layers(self) -> Layers:
+        return Layers(self.qkv, self.proj, lambda x: activate(self.fc1(x), self.activation), self.fc2)
 
-    def _attend(self, x: Tensor, layout: Layout) -> Tensor:
-        grid, rotary, keep = layout
-        q, k, v = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
-        if rotary is not None:
-            q, k = rotate(q, *rotary), rotate(k, *rotary)
-        if 0 < self.window < max(grid):
-            out = window_attention(q, k, v, grid, self.window, keep)
+    def forward(self, x: Tensor, layout: Layout, layers: Layers | None = None, split: bool = False) -> Tensor:
+        """`split` works in cache-sized pieces, which suits inference on a CPU."""
+        qkv, proj, hidden, fc2 = layers or self.layers()
+
+        def finish(x: Tensor, attended: Tensor) -> Tensor:
+            x = self._add(x, proj(attended), self.scale1)
+            return self._add(x, fc2(hidden(self.norm2(x))), self.scale2)
+
+        attended = self._attend(qkv(self.norm1(x)), layout, split)
+        if not split:
+            return finish(x, attended)
+        pieces = (rows.chunk(-(-x.shape[:2].numel() // _CPU_ROWS), 1) for rows in (x, attended))
+        return torch.cat(list(map(finish, *pieces)), 1)
+
+    def _attend(self, qkv: Tensor, layout: Layout, split: bool) -> Tensor:
+        q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
+        if layout.rotary is not None:
+            q, k = rotate(q, *layout.rotary), rotate(k, *layout.rotary)
+        if layout.tiles is not None:
+            out = sparse_attention(q, k, v, layout)
+        elif self.window and self.window < max(layout.grid):
+            out = window_attention(q, k, v, layout.grid, self.window, layout.keep)
         else:
-            out = F.scaled_dot_product_attention(q, k, v, keep)
-        return self.proj(out.transpose(1, 2).flatten(2))
+            k, v = (k.contiguous(), v.contiguous()) if split else (k, v)
+            out = F.scaled_dot_product_attention(q, k, v, layout.mask(q))
+        return out.transpose(1, 2).flatten(2)
 
     def _add(self, x: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:
         if self.training and self.drop_path:

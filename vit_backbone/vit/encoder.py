@@ -1,20 +1,27 @@
 """The encoder: images of any size to tokens."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError
-from .block import Block, Layout
-from .dense import Dense, cpu_autocast_enabled
+from . import int8
+from .block import Block, Layers
+from .clusters import Matches
+from .dense import Dense, cpu_autocast_enabled, fixed
 from .extra import check_extra, join_extra
-from .positions import Grid, LearnedPositions, rotary_angles
+from .images import check_images, normalize, pad_to_multiple
+from .layout import Grid, Layout
+from .positions import LearnedPositions, rotary_angles
 from .spec import RGB, ViTSpec
+from .speed import EXACT, Speed, parse_speed
+from .stream import Stream, share_budget
+from .work import plan_work
 
 
 class Tokens(NamedTuple):
@@ -27,26 +34,7 @@ class Tokens(NamedTuple):
     grid: Grid
     hidden: tuple[Tensor, ...]  # like `patches`, one for each block asked for
     extra: Tensor | None = None  # [..., count, width]: what became of the extra tokens
-
-
-def check_images(images: Tensor, ranks: tuple[int, ...] = (4, 5)) -> None:
-    shapes = " or ".join({4: "[batch, 3, H, W]", 5: "[batch, cameras, 3, H, W]"}[rank] for rank in ranks)
-    if not isinstance(images, Tensor):
-        raise InputError(f"images must be a torch tensor, {shapes}, not {type(images).__name__}.")
-    if images.ndim not in ranks:
-        hint = " Add a batch axis with images[None]." if images.ndim == min(ranks) - 1 else ""
-        raise InputError(f"images must be {shapes}, not {list(images.shape)}.{hint}")
-    if images.shape[-3] != 3:
-        hint = (
-            "Move the channels with images.movedim(-1, -3)." if images.shape[-1] == 3 else "Convert to RGB."
-        )
-        raise InputError(f"images must have 3 channels, {shapes}, not {list(images.shape)}. {hint}")
-    if not images.is_floating_point():
-        raise InputError(
-            f"images must be normalised floats, not dtype {images.dtype}. Use vit.normalize(images)."
-        )
-    if 0 in images.shape:
-        raise InputError(f"images is empty: its shape is {list(images.shape)}.")
+    groups: Tensor | None = None  # [..., rows * columns]: patches with the same number were merged
 
 
 class Encoder(nn.Module):
@@ -59,6 +47,7 @@ class Encoder(nn.Module):
         self.spec = spec
         self.checkpointing = False
         self.frozen_blocks = 0
+        self.speed = "exact"
         self.patch_embed = Dense(3 * spec.patch**2, spec.width)
         self.prefix = (
             nn.Parameter(0.02 * torch.randn(spec.prefix_length, spec.width)) if spec.prefix_length else None
@@ -71,6 +60,15 @@ class Encoder(nn.Module):
             if isinstance(module, Dense):
                 nn.init.normal_(module.weight, std=0.02)
                 nn.init.zeros_(module.bias)
+
+    @property
+    def speed(self) -> str | float | Speed:
+        """One of "exact", "fast", the share of tokens to keep, or their number for each sample."""
+        return self._speed_setting
+
+    @speed.setter
+    def speed(self, value: str | float | Speed) -> None:
+        self._speed, self._speed_setting = parse_speed(value, self.spec), value
 
     @property
     def mean(self) -> RGB:
@@ -105,34 +103,86 @@ class Encoder(nn.Module):
         self._check(images, blocks)
         spec, lead = self.spec, images.shape[:-3]
         check_extra(extra, extra_block, extra_mask, lead, spec)
-        x, grid = self._embed(images.flatten(0, -4))
-        layout = Layout(grid, rotary_angles(spec, grid, x.device) if spec.positions == "rotary" else None)
-        joined = 0
         wanted = [index % spec.depth for index in blocks]
-        kept = {}
-        for index, block in enumerate(self.blocks):
-            if extra is not None and index == extra_block % spec.depth:
-                (x, layout), joined = join_extra(x, layout, extra, extra_mask), extra.shape[-2]
-            if self.checkpointing and torch.is_grad_enabled() and index >= self.frozen_blocks:
-                x = checkpoint(block, x, layout, use_reentrant=False)
-            else:
-                x = block(x, layout)
-            if index in wanted or index == spec.depth - 1:
-                kept[index] = self.norm(x[:, joined:]).unflatten(0, lead)
+        streams = self._run(images, {*wanted, spec.depth - 1}, extra, extra_block % spec.depth, extra_mask)
+
+        def joined(parts: list[Tensor]) -> Tensor:
+            return (parts[0] if len(parts) == 1 else torch.cat(parts)).unflatten(0, lead)
+
+        kept = {index: joined([s.outputs.pop(index) for s in streams]) for index in {*wanted, spec.depth - 1}}
         last = kept[spec.depth - 1]
         patches = last[..., spec.prefix_length :, :]
         if extra is not None:
-            extra = self.norm(x[:, :joined])
-            extra = extra if layout.keep is None else extra * layout.keep[:, 0, 0, :joined, None]
+            count = extra.shape[-2]
+            extra = joined([self.norm(s.x[:, :count]) for s in streams])
+            if extra_mask is not None:
+                extra = extra * joined([s.layout.keep[:, 0, 0, :count, None] for s in streams])  # type: ignore[index]
+        owners = [s.owners for s in streams if s.owners is not None]
         return Tokens(
             patches=patches,
             cls=last[..., 0, :] if spec.cls_token else None,
             registers=last[..., int(spec.cls_token) : spec.prefix_length, :],
             pooled=last[..., 0, :] if spec.pool == "cls" else patches.mean(-2),
-            grid=grid,
+            grid=streams[0].layout.grid,
             hidden=tuple(kept[index][..., spec.prefix_length :, :] for index in wanted),
-            extra=None if extra is None else extra.unflatten(0, lead),
+            extra=extra,
+            groups=joined(owners) if owners else None,
         )
+
+    def _run(
+        self, images: Tensor, wanted: set[int], extra: Tensor | None, extra_block: int, mask: Tensor | None
+    ) -> list[Stream]:
+        spec, speed = self.spec, self._speed
+        if speed != EXACT:  # token counts as symbols would take the compiler minutes
+            images = images.view([fixed(side) for side in images.shape])
+        flat = images.flatten(0, -4)
+        cameras = images.shape[1] if images.ndim == 5 else 1
+        rows, columns = [(side + spec.patch - 1) // spec.patch for side in images.shape[-2:]]
+        patches = rows * columns
+        shares = speed.shares(cameras * patches, spec.depth)
+        plan = plan_work(self, flat, patches, alone=speed != EXACT)
+        layers: Sequence[Layers | None] = [None] * spec.depth
+        if speed.int8 and plan.split and flat.dtype == torch.float32 and int8.levels():
+            layers = int8.int8_layers(
+                self.blocks, lambda: self._embed(int8.calibration_image(16 * spec.patch))
+            )
+        replans = {0, *shares, *(end + 1 for end in spec.quarter_ends)} if speed.keys else set()
+
+        def advance(stream: Stream, start: int, stop: int) -> Stream:
+            for index in range(start, stop):
+                block = self.blocks[index]
+                if extra is not None and index == extra_block:
+                    join_extra(stream, extra, mask, flat.shape[0])
+                if index in replans:
+                    stream.plan_attention(block.norm1, speed.keys[len(speed.keys) * index // spec.depth])
+                if self.checkpointing and torch.is_grad_enabled() and index >= self.frozen_blocks:
+                    stream.x = checkpoint(block, stream.x, stream.layout, use_reentrant=False)
+                else:
+                    stream.x = block(stream.x, stream.layout, layers[index], plan.split)
+                if index in wanted:
+                    stream.outputs[index] = self.norm(
+                        stream.restored()[:, stream.prefix - spec.prefix_length :]
+                    )
+            return stream
+
+        def begin(part: slice) -> Stream:
+            return advance(Stream(part, *self._embed(flat[part]), spec.prefix_length), 0, stops[0])
+
+        def resume(stream: Stream, matches: Matches, spared: int, start: int, stop: int) -> None:
+            stream.merge(matches, spared)
+            advance(stream, start, stop)
+
+        stops = [*shares, spec.depth]
+        with plan.workers() as each:
+            streams = each(begin, plan.parts)
+            for start, stop in zip(stops, stops[1:]):
+                offers = each(
+                    partial(Stream.matches, norm=self.blocks[start].norm1, share=shares[start]), streams
+                )
+                samples = [offers[first : first + cameras] for first in range(0, len(offers), cameras)]
+                spared = [count for sample in samples for count in share_budget(sample)]
+                each(partial(resume, start=start, stop=stop), streams, [m for m, _ in offers], spared)
+        return streams
 
     def freeze(self, blocks: int) -> None:
         """Freeze the embeddings and the first `blocks` blocks. 0 frees all; the depth freezes all."""
@@ -153,9 +203,10 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> "Encoder":
         super().train(mode)
         self.blocks[: self.frozen_blocks].eval()
+        int8.forget(self.blocks)  # weight averaging swaps `.data` unseen, and then calls eval()
         return self
 
-    def _embed(self, images: Tensor) -> tuple[Tensor, Grid]:
+    def _embed(self, images: Tensor) -> tuple[Tensor, Layout]:
         patch = self.spec.patch
         images = pad_to_multiple(images, patch)
         grid = (images.shape[2] // patch, images.shape[3] // patch)
@@ -165,7 +216,8 @@ class Encoder(nn.Module):
             x = x + self.positions(grid)
         if self.prefix is not None:
             x = torch.cat([self.prefix.expand(x.shape[0], -1, -1), x], 1)
-        return self.input_norm(x), grid
+        rotary = rotary_angles(self.spec, grid, x.device) if self.spec.positions == "rotary" else None
+        return self.input_norm(x), Layout(grid, rotary)
 
     def _check(self, images: Tensor, blocks: Sequence[int]) -> None:
         check_images(images)
@@ -181,19 +233,3 @@ class Encoder(nn.Module):
             )
         if any(not -self.spec.depth <= index < self.spec.depth for index in blocks):
             raise InputError(f"blocks must be in 0..{self.spec.depth - 1}, not {tuple(blocks)}.")
-
-
-def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
-    """Pad the bottom and right with zeros, which is the mean colour, so that no pixel moves."""
-    below, right = -images.shape[-2] % multiple, -images.shape[-1] % multiple
-    return F.pad(images, (0, right, 0, below)) if below or right else images
-
-
-def normalize(images: Tensor, mean: RGB, std: RGB) -> Tensor:
-    if not isinstance(images, Tensor) or images.ndim < 3 or images.shape[-3] != 3:
-        raise InputError("normalize takes an RGB tensor [..., 3, H, W].")
-    if images.dtype == torch.uint8:
-        images = images / 255
-    elif not images.is_floating_point() or images.max() > 2:
-        raise InputError("normalize takes uint8 images, or floats in 0..1. Divide 0..255 values by 255.")
-    return (images - images.new_tensor(mean).view(3, 1, 1)) / images.new_tensor(std).view(3, 1, 1)

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import InputError
-from .block import Layout
 from .spec import ViTSpec
+from .stream import Stream
 
 
 def check_extra(
@@ -31,15 +31,19 @@ def check_extra(
         raise InputError(f"extra_block must be in 0..{spec.depth - 1}, not {block}.")
 
 
-def join_extra(x: Tensor, layout: Layout, extra: Tensor, mask: Tensor | None) -> tuple[Tensor, Layout]:
+def join_extra(stream: Stream, extra: Tensor, mask: Tensor | None, images: int) -> None:
     """Put the tokens first. Like registers, they have no position and belong to every window."""
-    copies, keep, rotary = len(x) // extra.shape[:-2].numel(), None, layout.rotary
-    tokens = extra.flatten(0, -3).repeat_interleave(copies, 0).to(x.dtype)
+    copies, keep, rotary = images // extra.shape[:-2].numel(), None, stream.layout.rotary
+    tokens = extra.flatten(0, -3).repeat_interleave(copies, 0)[stream.images].to(stream.x.dtype)
     if mask is not None:
-        mask = mask.flatten(0, -2).repeat_interleave(copies, 0)
+        mask = mask.flatten(0, -2).repeat_interleave(copies, 0)[stream.images]
         tokens = tokens.masked_fill(~mask[..., None], 0)
-        keep = F.pad(mask, (0, x.shape[1]), value=True)[:, None, None]
+        keep = F.pad(mask, (0, stream.x.shape[1]), value=True)[:, None, None]
     if rotary is not None:
         before = (0, 0, tokens.shape[1], 0)
         rotary = F.pad(rotary[0], before, value=1), F.pad(rotary[1], before)
-    return torch.cat([tokens, x], 1), Layout(layout.grid, rotary, keep)
+    stream.x, stream.layout = (
+        torch.cat([tokens, stream.x], 1),
+        stream.layout._replace(rotary=rotary, keep=keep),
+    )
+    stream.prefix += tokens.shape[1]

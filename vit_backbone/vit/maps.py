@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .dense import is_capturing
-from .encoder import Encoder, check_images, pad_to_multiple
+from .encoder import Encoder
+from .images import check_images, pad_to_multiple
 from .pyramid import PyramidLevel
 
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)

@@ -6,24 +6,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .dense import is_capturing
+from .dense import full_precision, is_capturing
+from .layout import Grid
 from .spec import ViTSpec
 
-Grid = tuple[int, int]
+
+def _cubic(distance: Tensor, a: float) -> Tensor:
+    x = distance.abs()
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, a * (((x - 5) * x + 8) * x - 4)
+    return torch.where(x < 1, near, far * (x < 2))
 
 
-def _resize_matrix(old: int, new: int, method: str) -> Tensor:
-    """The [new, old] matrix of a bicubic resize along one axis.
+def _resize_matrix(old: int, new: int, method: str, device: torch.device) -> Tensor:
+    """The [new, old] matrix of torch's bicubic resize along one axis.
 
-    Resizing by matrices is exact, and unlike bicubic interpolation its CUDA backward is deterministic.
+    Unlike `interpolate`, it exports to ONNX at any size, and its CUDA backward is deterministic.
     """
-    # The spare axis changes size because torch copies its input when neither axis does.
-    basis = torch.eye(old, dtype=torch.float32, device="cpu").view(1, old, old, 1).expand(-1, -1, -1, 2)
-    if method == "offset":  # the original DINOv2 code
-        resized = F.interpolate(basis, scale_factor=((new + 0.1) / old, 2.0), mode="bicubic")
-    else:
-        resized = F.interpolate(basis, size=(new, 4), mode="bicubic", antialias=method == "antialias")
-    return resized[0, :, :, 0].T
+    targets = torch.arange(new, device=device).float()[:, None] + 0.5
+    scale = old / (
+        targets.amax(0) + (0.6 if method == "offset" else 0.5)
+    )  # "offset" is the original DINOv2's
+    sources, cells = targets * scale - 0.5, torch.arange(old, device=device)
+    if method == "antialias":
+        weights = _cubic((cells - sources) / scale.clamp(min=1), -0.5)
+        return weights / weights.sum(1, keepdim=True)
+    taps = torch.arange(-2, old + 2, device=device)
+    return _cubic(taps - sources, -0.75) @ (taps.clamp(0, old - 1)[:, None] == cells).float()
 
 
 class LearnedPositions(nn.Module):
@@ -52,14 +60,21 @@ class LearnedPositions(nn.Module):
 
     def _resized(self, grid: Grid) -> Tensor:
         table: Tensor = self.table
-        if grid != table.shape[:2]:
-            rows, columns = (
-                _resize_matrix(int(old), int(new), self.method).to(table.device)
-                for old, new in zip(table.shape, grid)
-            )
-            with torch.autocast(table.device.type, enabled=False):
-                table = columns @ torch.einsum("Hh,hwc->Hwc", rows, table.float())
+        if is_capturing() or grid != table.shape[:2]:  # a captured graph must serve every size
+            with full_precision(table.device):
+                rows, columns = (
+                    _resize_matrix(int(old), new, self.method, table.device)
+                    for old, new in zip(table.shape, grid)
+                )
+                if self.method == "offset":  # only this one changes a table that is the right size already
+                    same = (_count(rows) == table.shape[0]) & (_count(columns) == table.shape[1])
+                    rows, columns = (torch.where(same, m.round(), m) for m in (rows, columns))
+                table = columns @ (rows @ table.float().flatten(1)).unflatten(1, table.shape[1:])
         return table.flatten(0, 1).to(self.table.dtype)
+
+
+def _count(matrix: Tensor) -> Tensor:
+    return torch.ones_like(matrix[:, 0]).sum()
 
 
 def rotary_angles(spec: ViTSpec, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor
 
-from .positions import Grid
+from .layout import Grid
 
 
 def _bands(length: int, window: int) -> list[tuple[slice, int]]:

@@ -30,19 +30,19 @@ class ViT(Encoder):
         *,
         family: str | None = None,
         prefix: str | None = None,
-        speed: str = "exact",
+        speed: str | float = "exact",
         **changes: Any,
     ) -> "ViT":
         """Load a hub name, a folder or a file strictly, in eval mode.
 
         `family` is for a file that does not describe itself, and `prefix` for one with several ViTs.
+        `speed` is "exact", "fast", the share of tokens to keep, or their number for each sample.
         Other keywords replace fields of the spec, such as `drop_path=0.1` or `window=14`.
         """
-        if speed != "exact":
-            raise InputError(f"speed must be 'exact', not {speed!r}.")
         spec, state = convert(read_checkpoint(source), family, prefix, changes)
         with torch.device("meta"):
             vit = cls(spec)
+        vit.speed = speed
         vit._check_state(state, str(source))
         vit.load_state_dict({key: value.float().clone() for key, value in state.items()}, assign=True)
         return vit.eval()

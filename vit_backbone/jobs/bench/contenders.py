@@ -1,0 +1,152 @@
+"""The models that the benchmark compares. Every ViT has the default weights and returns its patch tokens."""
+
+import copy
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...vit.layout import Grid
+from ...weights.pretrained import DEFAULT_WEIGHTS, ViT
+
+Forward = Callable[[Tensor], Tensor]
+Builder = Callable[[Tensor], Forward]  # takes the images [cameras, 3, H, W], and returns a warmed-up model
+_PATCH = 14
+
+
+class _Part(nn.Module):
+    """A model, and how to get the tokens from it."""
+
+    def __init__(
+        self, model: nn.Module, read: Callable[..., Tensor], like: Tensor, warm: bool = True
+    ) -> None:
+        super().__init__()
+        self.model, self.read = model.eval().to(like), read
+        if warm:
+            with torch.no_grad():
+                self(like[:1, :, : 16 * _PATCH, : 16 * _PATCH])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.read(self.model, images)
+
+
+def _grid(images: Tensor) -> Grid:
+    return images.shape[2] // _PATCH, images.shape[3] // _PATCH
+
+
+def _ours(
+    images: Tensor, speed: str | float = "exact", window: int = 0, checkpointing: bool = False
+) -> _Part:
+    vit = ViT.from_pretrained(speed=speed, window=window)
+    vit.checkpointing = checkpointing
+    return _Part(vit, lambda model, x: model(x[None]).patches[0], images)
+
+
+def _smaller(images: Tensor, scale: float) -> _Part:
+    def read(model: ViT, x: Tensor) -> Tensor:
+        size = [max(round(side * scale), 1) * _PATCH for side in _grid(x)]
+        out = model(F.interpolate(x.float(), size, mode="bilinear", antialias=True).to(x.dtype))
+        return F.interpolate(out.patches.mT.unflatten(2, out.grid), _grid(x), mode="bilinear").flatten(2).mT
+
+    return _Part(ViT.from_pretrained(), read, images)
+
+
+def _timm(images: Tensor) -> _Part:
+    """It gets the position table already resized, because timm resizes in another way."""
+    import timm
+
+    vit = ViT.from_pretrained().requires_grad_(False)
+    assert vit.positions is not None
+    state: dict[str, Tensor] = {k: v for k, v in vit.named_parameters() if not k.startswith("positions")}
+    state["patch_embed.weight"] = state["patch_embed.weight"].unflatten(1, (3, _PATCH, _PATCH))
+    state["cls_token"] = state.pop("prefix")[None]
+    state["pos_embed"] = F.pad(vit.positions(_grid(images)), (0, 0, 1, 0))[None]
+    renames = {"patch_embed": "patch_embed.proj", "qkv": "attn.qkv", "proj": "attn.proj"}
+    renames |= {"fc1": "mlp.fc1", "fc2": "mlp.fc2", "scale1": "ls1.gamma", "scale2": "ls2.gamma"}
+    model = timm.create_model("vit_small_patch14_dinov2", img_size=images.shape[2:])
+    model.load_state_dict({".".join(renames.get(p, p) for p in k.split(".")): v for k, v in state.items()})
+    return _Part(model, lambda model, x: model.forward_features(x)[:, 1:], images, warm=False)
+
+
+def _transformers(images: Tensor) -> _Part:
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(DEFAULT_WEIGHTS)
+    return _Part(model, lambda model, x: model(x).last_hidden_state[:, 1:], images)
+
+
+def _compiled(images: Tensor, build: Builder) -> Forward:
+    model = torch.compile(build(images), dynamic=False, mode="reduce-overhead" if images.is_cuda else None)
+    model(images)
+    return model
+
+
+def _onnx_runtime(images: Tensor) -> Forward:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would slow the next in turn
+    if images.device.type != "cpu" or images.dtype != torch.float32:
+        raise RuntimeError("it is compared in float32 on the CPU only")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "model.onnx")
+        torch.onnx.export(
+            _transformers(images).eval(), (images,), path, input_names=["x"], dynamo=True, verbose=False
+        )
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+
+def _resnet(images: Tensor) -> _Part:
+    """All four stages, channels-last. Its speed does not depend on its weights, so they are random."""
+    from torchvision.models import resnet50
+
+    stages = nn.Sequential(*list(resnet50().children())[:8]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return _Part(stages, lambda model, x: model(x.contiguous(memory_format=torch.channels_last)), images)
+
+
+def _training(images: Tensor, build: Callable[[Tensor], _Part]) -> Forward:
+    model = copy.deepcopy(build(images)).train().requires_grad_()
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0.0)
+
+    @torch.enable_grad()
+    def step(x: Tensor) -> Tensor:
+        optimiser.zero_grad(set_to_none=False)
+        tokens = model(x)
+        tokens.square().mean().backward()
+        optimiser.step()
+        return tokens.detach()
+
+    step(images[:1])  # allocates the gradients and the optimiser's state
+    return step
+
+
+INFERENCE: dict[str, Builder] = {
+    "exact": _ours,
+    "fast": partial(_ours, speed="fast"),
+    "half-tokens": partial(_ours, speed=0.5),
+    "image-0.8": partial(_smaller, scale=0.8),
+    "image-0.6": partial(_smaller, scale=0.6),
+    "timm": _timm,
+    "transformers": _transformers,
+    "compiled-transformers": partial(_compiled, build=_transformers),
+    "compiled-exact": partial(_compiled, build=_ours),
+    "onnxruntime": _onnx_runtime,
+    "resnet50": _resnet,
+}
+TRAINING: dict[str, Builder] = {
+    name: partial(_training, build=build)
+    for name, build in {
+        "exact": _ours,
+        "checkpointing": partial(_ours, checkpointing=True),
+        "windows": partial(_ours, window=14),
+        "half-tokens": partial(_ours, speed=0.5),
+        "fast": partial(_ours, speed="fast"),
+        "timm": _timm,
+    }.items()
+}

@@ -1,0 +1,53 @@
+"""How much work the encoder may skip."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from ..errors import InputError
+from .dense import fixed
+from .spec import ViTSpec
+
+
+@dataclass(frozen=True)
+class Speed:
+    """docs/performance.md describes the methods."""
+
+    tokens: float = 1.0  # what merging leaves: a share, or above 1 a count for each sample
+    merge_at: tuple[float, ...] = (0.25, 0.5)  # shares of the depth
+    keys: tuple[float, ...] = ()  # of sparse attention in each quarter of the depth; see plan_tiles
+    int8: bool = False
+
+    def shares(self, patches: int, depth: int) -> dict[int, float]:
+        """The share of a sample's `patches` that is left from each merging block on."""
+        last = fixed(self.tokens / patches if self.tokens > 1 else self.tokens)
+        steps = len(self.merge_at) if last < 1 else 0
+        return {
+            int(fixed(self.merge_at[step]) * depth): last ** ((step + 1) / steps) for step in range(steps)
+        }
+
+
+EXACT = Speed()
+# The second quarter suffers most from sparse attention, and the first half from merging.
+FAST = Speed(tokens=0.5, merge_at=(0.5, 0.75), keys=(7, 20, 12, 10), int8=True)
+
+
+def parse_speed(value: str | float | Speed, spec: ViTSpec) -> Speed:
+    if isinstance(value, Speed):
+        speed = value
+    elif isinstance(value, str) and value in ("exact", "fast"):
+        speed = EXACT if value == "exact" else FAST
+    elif (
+        isinstance(value, Real)
+        and value is not True
+        and value > 0
+        and (value <= 1 or isinstance(value, Integral))
+    ):
+        speed = Speed(tokens=float(value))
+    else:
+        raise InputError(
+            "speed must be 'exact', 'fast', the share of tokens to keep, such as 0.5, "
+            f"or a whole number of tokens for each sample, not {value!r}."
+        )
+    if speed != EXACT and spec.window:
+        raise InputError(f"speed={value!r} takes tokens off their grid, which windows need. Use window=0.")
+    return speed
