@@ -17,7 +17,8 @@ def scramble(model):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(0.1 * torch.randn_like(parameter))
-    return model.eval()
+    model.eval()  # mmpretrain's returns None
+    return model
 
 
 def small_vit(**fields):

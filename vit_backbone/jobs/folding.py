@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 
 def fold_constants(model: nn.Module, example: Sequence[Tensor]) -> fx.GraphModule:
-    """With a fixed rig, this takes out all the geometry, whose shapes depend on values and would not export."""
+    """This takes out a fixed rig's geometry, whose shapes depend on values and would not export."""
     traced = make_fx(lambda *inputs: model(*inputs), _error_on_data_dependent_ops=False)(*example)
     runner, root, graph = fx.Interpreter(traced), nn.Module(), fx.Graph()
     live: dict[fx.Node, fx.Node] = {}

@@ -36,7 +36,7 @@ def _runner(cfg: Config, work_dir: str) -> Runner:
         require_mmdet()
     cfg.work_dir, cfg.launcher = work_dir, "none"
     if (cfg.get("model_wrapper_cfg") or {}).get("type") == "CPUDistributedDataParallel":
-        del cfg.model_wrapper_cfg  # saved by an earlier run
+        cfg.model_wrapper_cfg = None  # saved by an earlier run
     if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:  # started by torchrun
         cfg.launcher = "pytorch"
         if not torch.cuda.is_available():

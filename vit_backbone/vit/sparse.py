@@ -46,7 +46,7 @@ def _exact_keys(queries: Tensor, keys: Tensor, sizes: Tensor, tiles: Tiles) -> T
 
 
 def sparse_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
-    """Attend over [batch, heads, prefix + patch tokens, width]. The prefix sees, and is seen by, everything."""
+    """Attend over [batch, heads, prefix + patch tokens, width]. The prefix sees, and is seen by, all."""
     tiles = layout.tiles
     assert tiles is not None
     (batch, heads, length, _), count = q.shape, tiles.groups.shape[1]

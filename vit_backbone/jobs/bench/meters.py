@@ -32,7 +32,7 @@ def _status(field: str) -> int:
 
 
 def watch_memory(device: torch.device) -> Callable[[], float | None]:
-    """Returns a function that gives the peak bytes since now, above today's. A CPU's needs Linux and glibc."""
+    """Returns a function that gives the peak of the bytes taken since now. On a CPU it needs glibc."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         held = torch.cuda.memory_allocated(device)
