@@ -16,7 +16,9 @@ drives = dict(
     type="DriveDataset", path="data/drives", generate=dict(train=150, val=60, frames=11, size=(126, 224))
 )
 train_dataloader = dict(
-    batch_size=4, sampler=dict(type="InfiniteSampler", shuffle=True), dataset=dict(drives, split="train")
+    batch_size=4,
+    sampler=dict(type="InfiniteSampler", shuffle=True),
+    dataset=dict(drives, split="train", junction_repeats=5),
 )
 val_dataloader = test_dataloader = dict(
     batch_size=1, sampler=dict(type="DefaultSampler", shuffle=False), dataset=dict(drives, split="val")
@@ -24,7 +26,7 @@ val_dataloader = test_dataloader = dict(
 val_evaluator = test_evaluator = dict(type="PlanningMetric")
 del drives
 
-train_cfg = dict(type="IterBasedTrainLoop", max_iters=1200, val_interval=1200)
+train_cfg = dict(type="IterBasedTrainLoop", max_iters=2000, val_interval=2000)
 val_cfg = test_cfg = dict()
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05), clip_grad=dict(max_norm=1))
 param_scheduler = [

@@ -30,6 +30,7 @@ class DriveDataset(torch.utils.data.Dataset):
         split: str | None = None,
         box_layout: str | None = None,
         generate: dict[str, Any] | None = None,
+        junction_repeats: int = 1,
     ) -> None:
         self.frames = open_or_generate(path, split, box_layout, generate)
         self.indices = plannable(self.frames)
@@ -41,15 +42,20 @@ class DriveDataset(torch.utils.data.Dataset):
                 "For generated scenes, use `vit-backbone scenes --frames 10`."
             )
         print_log(f"{path} {split or ''}: {len(self)} of {len(self.frames)} frames can be planned", "current")
+        if junction_repeats > 1:
+            self.indices += [i for i in self.indices if self._drive(i).at_junction] * (junction_repeats - 1)
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, item: int) -> dict[str, Any]:
         index = self.indices[item]
+        return {"frame": self.frames[index].load(), "drive": self._drive(index)}
+
+    def _drive(self, index: int) -> Drive:
         if index not in self._drives:
             self._drives[index] = read_drive(self.frames, index)
-        return {"frame": self.frames[index].load(), "drive": self._drives[index]}
+        return self._drives[index]
 
 
 @MODELS.register_module()
