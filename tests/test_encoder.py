@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT, ViTSpec
 from vit_backbone.vit.dense import Dense
+from vit_backbone.vit.layout import Layout
 from vit_backbone.vit.windows import window_attention
 
 sides = st.integers(1, 70)
@@ -113,7 +114,8 @@ def test_windows_equal_masked_attention(rows, columns, window, prefix):
     cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)) // window
     mask = F.pad((cells[:, None] == cells).all(-1), (prefix, 0, prefix, 0), value=True)
     assert_close(
-        window_attention(q, k, v, (rows, columns), window), F.scaled_dot_product_attention(q, k, v, mask)
+        window_attention(q, k, v, Layout((rows, columns), None), (window, window)),
+        F.scaled_dot_product_attention(q, k, v, mask),
     )
 
 

@@ -177,7 +177,7 @@ def test_a_wrong_speed_is_refused(speed):
 
 
 def test_windows_and_merging_are_refused_together():
-    with pytest.raises(InputError, match="window=0"):
+    with pytest.raises(InputError, match="which window needs"):
         at("fast", window=2)
 
 

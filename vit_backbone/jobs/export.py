@@ -121,8 +121,10 @@ def export_backbone(vit: Encoder, path: PathLike) -> dict[str, Any]:
     """Any batch, height and width. It is checked at sizes other than the one that it was traced at."""
     _require(vit)
     _check_size(vit)
-    if vit.spec.window:
-        raise InputError("A ViT with windows cannot be exported with a free image size. Use window=0.")
+    if vit.spec.grid_bound:
+        raise InputError(
+            f"A ViT with {vit.spec.grid_bound} exports only at a fixed size, inside a BEV model."
+        )
     model, patch = _Backbone(vit).eval(), vit.spec.patch
     axes = {axis: torch.export.Dim.DYNAMIC for axis in (0, 2, 3)}
     with capturing():

@@ -25,9 +25,11 @@ def build_vit(
 ) -> ViT:
     fields = dict(fields or {})
     if pretrained is None:
-        speed = fields.pop("speed", "exact")
+        speed, stem = fields.pop("speed", "exact"), fields.pop("stem_weights", None)
         vit = ViT(ViTSpec.of_size(fields.pop("size", "small"), **fields))
         vit.speed = speed
+        if stem is not None:
+            vit.load_stem(stem)
     else:
         vit = ViT.from_pretrained(pretrained, **fields)
     vit.freeze(frozen_blocks)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .dense import Dense
-from .layout import Layout
-from .positions import rotate
+from .layout import Grid, Layout
+from .positions import build_positions, rotate
 from .sparse import sparse_attention
 from .spec import ViTSpec
 from .windows import window_attention
@@ -43,6 +43,7 @@ class Block(nn.Module):
         self.activation = spec.activation
         self.window = spec.window_of(index)
         self.drop_path = spec.drop_path * (index / (spec.depth - 1) if spec.depth > 1 else 1)
+        self.positions = build_positions(spec) if spec.positions_in_blocks else None
         self.norm1 = nn.LayerNorm(width, eps=spec.eps)
         self.qkv = Dense(width, 3 * width)
         self.proj = Dense(width, width)
@@ -69,14 +70,33 @@ class Block(nn.Module):
         pieces = (rows.chunk(-(-x.shape[:2].numel() // _CPU_ROWS), 1) for rows in (x, attended))
         return torch.cat(list(map(finish, *pieces)), 1)
 
-    def _attend(self, qkv: Tensor, layout: Layout, split: bool) -> Tensor:
+    def probabilities(self, x: Tensor, layout: Layout) -> Tensor:
+        """The attention weights that the fused kernels never store."""
+        q, k, _ = self._heads(self.qkv(self.norm1(x)), layout)
+        if window := self._window(layout.grid):  # with one-hot values, attention returns its weights
+            one_hot = torch.eye(x.shape[1], dtype=q.dtype, device=q.device).expand(*q.shape[:2], -1, -1)
+            return window_attention(q, k, one_hot, layout, window)
+        scores, bias = q @ k.mT * q.shape[-1] ** -0.5, layout.mask(q)
+        return (scores if bias is None else scores + bias).softmax(-1)
+
+    def _window(self, grid: Grid) -> Grid | None:
+        if self.window == (0, 0):
+            return None
+        rows, columns = (min(span or side, side) for span, side in zip(self.window, grid))
+        return None if (rows, columns) == grid else (rows, columns)
+
+    def _heads(self, qkv: Tensor, layout: Layout) -> tuple[Tensor, Tensor, Tensor]:
         q, k, v = qkv.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
-        if layout.rotary is not None:
-            q, k = rotate(q, *layout.rotary), rotate(k, *layout.rotary)
+        return (
+            (q, k, v) if layout.rotary is None else (rotate(q, *layout.rotary), rotate(k, *layout.rotary), v)
+        )
+
+    def _attend(self, qkv: Tensor, layout: Layout, split: bool) -> Tensor:
+        q, k, v = self._heads(qkv, layout)
         if layout.tiles is not None:
             out = sparse_attention(q, k, v, layout)
-        elif self.window and self.window < max(layout.grid):
-            out = window_attention(q, k, v, layout.grid, self.window, layout.keep)
+        elif window := self._window(layout.grid):
+            out = window_attention(q, k, v, layout, window)
         else:
             k, v = (k.contiguous(), v.contiguous()) if split else (k, v)
             out = F.scaled_dot_product_attention(q, k, v, layout.mask(q))

@@ -1,27 +1,25 @@
 """The encoder: images of any size to tokens."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from ..errors import InputError
 from . import int8
-from .block import Block, Layers
-from .clusters import Matches
-from .dense import Dense, cpu_autocast_enabled, fixed
-from .extra import check_extra, join_extra
+from .block import Block
+from .dense import Dense, cpu_autocast_enabled
+from .extra import checked_extra
 from .images import check_images, normalize, pad_to_multiple
+from .journey import Journey
 from .layout import Grid, Layout
-from .positions import LearnedPositions, rotary_angles
+from .positions import build_positions, rotary_angles
 from .spec import RGB, ViTSpec
 from .speed import EXACT, Speed, parse_speed
-from .stream import Stream, share_budget
-from .work import plan_work
+from .stem import ResNetStem
 
 
 class Tokens(NamedTuple):
@@ -48,11 +46,12 @@ class Encoder(nn.Module):
         self.checkpointing = False
         self.frozen_blocks = 0
         self.speed = "exact"
-        self.patch_embed = Dense(3 * spec.patch**2, spec.width)
+        self.stem = None if spec.stem == "patch" else ResNetStem(spec.stem, spec.patch)
+        self.patch_embed = Dense(3 * spec.patch**2 if self.stem is None else self.stem.width, spec.width)
         self.prefix = (
             nn.Parameter(0.02 * torch.randn(spec.prefix_length, spec.width)) if spec.prefix_length else None
         )
-        self.positions = LearnedPositions(spec) if spec.positions == "learned" else None
+        self.positions = None if spec.positions_in_blocks else build_positions(spec)
         self.input_norm = nn.LayerNorm(spec.width, eps=spec.eps) if spec.input_norm else nn.Identity()
         self.blocks = nn.ModuleList(Block(spec, index) for index in range(spec.depth))
         self.norm = nn.LayerNorm(spec.width, eps=spec.eps)
@@ -102,9 +101,9 @@ class Encoder(nn.Module):
         """
         self._check(images, blocks)
         spec, lead = self.spec, images.shape[:-3]
-        check_extra(extra, extra_block, extra_mask, lead, spec)
+        guests = checked_extra(extra, extra_block, extra_mask, lead, spec)
         wanted = [index % spec.depth for index in blocks]
-        streams = self._run(images, {*wanted, spec.depth - 1}, extra, extra_block % spec.depth, extra_mask)
+        streams = Journey(self, self._speed, images, {*wanted, spec.depth - 1}, guests).run()
 
         def joined(parts: list[Tensor]) -> Tensor:
             return (parts[0] if len(parts) == 1 else torch.cat(parts)).unflatten(0, lead)
@@ -116,7 +115,9 @@ class Encoder(nn.Module):
             count = extra.shape[-2]
             extra = joined([self.norm(s.x[:, :count]) for s in streams])
             if extra_mask is not None:
-                extra = extra * joined([s.layout.keep[:, 0, 0, :count, None] for s in streams])  # type: ignore[index]
+                extra = (
+                    extra * (extra_mask if extra_mask.ndim > len(lead) else extra_mask[:, None])[..., None]
+                )
         owners = [s.owners for s in streams if s.owners is not None]
         return Tokens(
             patches=patches,
@@ -129,60 +130,21 @@ class Encoder(nn.Module):
             groups=joined(owners) if owners else None,
         )
 
-    def _run(
-        self, images: Tensor, wanted: set[int], extra: Tensor | None, extra_block: int, mask: Tensor | None
-    ) -> list[Stream]:
-        spec, speed = self.spec, self._speed
-        if speed != EXACT:  # token counts as symbols would take the compiler minutes
-            images = images.view([fixed(side) for side in images.shape])
-        flat = images.flatten(0, -4)
-        cameras = images.shape[1] if images.ndim == 5 else 1
-        rows, columns = [(side + spec.patch - 1) // spec.patch for side in images.shape[-2:]]
-        patches = rows * columns
-        shares = speed.shares(cameras * patches, spec.depth)
-        plan = plan_work(self, flat, patches, alone=speed != EXACT)
-        layers: Sequence[Layers | None] = [None] * spec.depth
-        if speed.int8 and plan.split and flat.dtype == torch.float32 and int8.levels():
-            layers = int8.int8_layers(
-                self.blocks, lambda: self._embed(int8.calibration_image(16 * spec.patch))
-            )
-        replans = {0, *shares, *(end + 1 for end in spec.quarter_ends)} if speed.keys else set()
+    @torch.no_grad()
+    def attention(self, images: Tensor, blocks: Sequence[int] = (-1,)) -> list[Tensor]:
+        """Each block's exact attention [..., heads, queries, keys], over CLS, registers and patches."""
+        blocks = [blocks] if isinstance(blocks, int) else blocks
+        self._check(images, blocks)
+        found: dict[nn.Module, Tensor] = {}
 
-        def advance(stream: Stream, start: int, stop: int) -> Stream:
-            for index in range(start, stop):
-                block = self.blocks[index]
-                if extra is not None and index == extra_block:
-                    join_extra(stream, extra, mask, flat.shape[0])
-                if index in replans:
-                    stream.plan_attention(block.norm1, speed.keys[len(speed.keys) * index // spec.depth])
-                if self.checkpointing and torch.is_grad_enabled() and index >= self.frozen_blocks:
-                    stream.x = checkpoint(block, stream.x, stream.layout, use_reentrant=False)
-                else:
-                    stream.x = block(stream.x, stream.layout, layers[index], plan.split)
-                if index in wanted:
-                    stream.outputs[index] = self.norm(
-                        stream.restored()[:, stream.prefix - spec.prefix_length :]
-                    )
-            return stream
+        def record(block: Any, inputs: tuple) -> None:
+            found[block] = block.probabilities(*inputs[:2]).unflatten(0, images.shape[:-3])
 
-        def begin(part: slice) -> Stream:
-            return advance(Stream(part, *self._embed(flat[part]), spec.prefix_length), 0, stops[0])
-
-        def resume(stream: Stream, matches: Matches, spared: int, start: int, stop: int) -> None:
-            stream.merge(matches, spared)
-            advance(stream, start, stop)
-
-        stops = [*shares, spec.depth]
-        with plan.workers() as each:
-            streams = each(begin, plan.parts)
-            for start, stop in zip(stops, stops[1:]):
-                offers = each(
-                    partial(Stream.matches, norm=self.blocks[start].norm1, share=shares[start]), streams
-                )
-                samples = [offers[first : first + cameras] for first in range(0, len(offers), cameras)]
-                spared = [count for sample in samples for count in share_budget(sample)]
-                each(partial(resume, start=start, stop=stop), streams, [m for m, _ in offers], spared)
-        return streams
+        with ExitStack() as hooks:
+            for index in blocks:
+                hooks.callback(self.blocks[index].register_forward_pre_hook(record).remove)
+            Journey(self, EXACT, images, set(), None).run()
+        return [found[self.blocks[index]] for index in blocks]
 
     def freeze(self, blocks: int) -> None:
         """Freeze the embeddings and the first `blocks` blocks. 0 frees all; the depth freezes all."""
@@ -203,17 +165,23 @@ class Encoder(nn.Module):
     def train(self, mode: bool = True) -> "Encoder":
         super().train(mode)
         self.blocks[: self.frozen_blocks].eval()
+        if self.stem is not None and self.frozen_blocks:
+            self.stem.eval()
         int8.forget(self.blocks)  # weight averaging swaps `.data` unseen, and then calls eval()
         return self
 
-    def _embed(self, images: Tensor) -> tuple[Tensor, Layout]:
+    def embed(self, images: Tensor) -> tuple[Tensor, Layout]:
+        """The first block's input."""
         patch = self.spec.patch
         images = pad_to_multiple(images, patch)
         grid = (images.shape[2] // patch, images.shape[3] // patch)
-        x = self.patch_embed(rearrange(images, "b c (h p) (w q) -> b (h w) (c p q)", p=patch, q=patch))
+        if self.stem is None:
+            x = self.patch_embed(rearrange(images, "b c (h p) (w q) -> b (h w) (c p q)", p=patch, q=patch))
+        else:
+            x = self.patch_embed(self.stem(images))
         x = x.to(self.norm.weight.dtype)  # under autocast, the residual stream stays in full precision
-        if self.positions is not None:
-            x = x + self.positions(grid)
+        if self.positions is not None and self.spec.positions_at == "input":
+            x = x + self.positions(grid).to(x)
         if self.prefix is not None:
             x = torch.cat([self.prefix.expand(x.shape[0], -1, -1), x], 1)
         rotary = rotary_angles(self.spec, grid, x.device) if self.spec.positions == "rotary" else None

@@ -1,5 +1,7 @@
 """Early fusion: tokens from outside the image that join the encoder's sequence."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,13 +11,19 @@ from .spec import ViTSpec
 from .stream import Stream
 
 
-def check_extra(
+class Extra(NamedTuple):
+    tokens: Tensor
+    block: int
+    mask: Tensor | None
+
+
+def checked_extra(
     extra: Tensor | None, block: int, mask: Tensor | None, lead: torch.Size, spec: ViTSpec
-) -> None:
+) -> Extra | None:
     if extra is None:
         if mask is not None:
             raise InputError("extra_mask needs extra tokens. Pass extra= too.")
-        return
+        return None
     if (
         extra.shape[:-2] not in (lead, lead[:1])
         or extra.shape[-1] != spec.width
@@ -29,10 +37,12 @@ def check_extra(
         raise InputError(f"extra_mask must be bool {list(extra.shape[:-1])}, not {list(mask.shape)}.")
     if not -spec.depth <= block < spec.depth:
         raise InputError(f"extra_block must be in 0..{spec.depth - 1}, not {block}.")
+    return Extra(extra, block % spec.depth, mask)
 
 
-def join_extra(stream: Stream, extra: Tensor, mask: Tensor | None, images: int) -> None:
+def join_extra(stream: Stream, guests: Extra, images: int) -> None:
     """Put the tokens first. Like registers, they have no position and belong to every window."""
+    extra, _, mask = guests
     copies, keep, rotary = images // extra.shape[:-2].numel(), None, stream.layout.rotary
     tokens = extra.flatten(0, -3).repeat_interleave(copies, 0)[stream.images].to(stream.x.dtype)
     if mask is not None:

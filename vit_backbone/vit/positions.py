@@ -77,6 +77,72 @@ def _count(matrix: Tensor) -> Tensor:
     return torch.ones_like(matrix[:, 0]).sum()
 
 
+class AxisPositions(nn.Module):
+    """A trainable table for each axis: the first half of the channels says the column, the second the row."""
+
+    def __init__(self, spec: ViTSpec) -> None:
+        super().__init__()
+        self.method = spec.position_resize
+        self.rows, self.columns = (
+            nn.Parameter(0.02 * torch.randn(side, spec.width // 2)) for side in spec.grid
+        )
+
+    def forward(self, grid: Grid) -> Tensor:
+        with full_precision(self.rows.device):
+            rows, columns = (
+                _resize_matrix(len(table), new, self.method, table.device) @ table.float()
+                for table, new in zip((self.rows, self.columns), grid)
+            )
+        return _side_by_side(rows, columns)
+
+
+class SinCosPositions(nn.Module):
+    """Fixed waves along each axis. Any grid spans the same range as the spec's, as a resized table would."""
+
+    def __init__(self, spec: ViTSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.register_buffer("anchor", torch.zeros(0, device="cpu"), persistent=False)  # follows the device
+
+    def forward(self, grid: Grid) -> Tensor:
+        quarter, device = self.spec.width // 4, self.get_buffer("anchor").device
+        frequencies = 10_000.0 ** (-torch.arange(quarter, device=device) / quarter)
+        halves = []
+        for old, new in zip(self.spec.grid, grid):
+            centres = torch.arange(new, device=device)[:, None] + 0.5
+            angles = (centres * old / (centres.amax(0) + 0.5) - 0.5) * frequencies
+            halves.append(torch.cat([angles.sin(), angles.cos()], 1))
+        return _side_by_side(*halves)
+
+
+def _side_by_side(rows: Tensor, columns: Tensor) -> Tensor:
+    return torch.cat(torch.broadcast_tensors(columns[None], rows[:, None]), 2).flatten(0, 1)
+
+
+class RelativeBias(nn.Module):
+    """A trainable attention bias for each head and each step between two patches."""
+
+    def __init__(self, spec: ViTSpec) -> None:
+        super().__init__()
+        self.steps = LearnedPositions(
+            spec.changed(width=spec.heads, grid=tuple(2 * n - 1 for n in spec.grid))
+        )
+
+    def forward(self, grid: Grid) -> Tensor:
+        span = (2 * grid[0] - 1, 2 * grid[1] - 1)
+        return self.steps(span).T.unflatten(1, span)
+
+
+def build_positions(spec: ViTSpec) -> nn.Module | None:
+    kinds = {
+        "learned": LearnedPositions,
+        "learned_2d": AxisPositions,
+        "sincos": SinCosPositions,
+        "relative": RelativeBias,
+    }
+    return kinds[spec.positions](spec) if spec.positions in kinds else None
+
+
 def rotary_angles(spec: ViTSpec, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
     """Cosines and sines, [tokens, head width / 2], from patch centres in -1..1. The prefix is not turned."""
     quarter = spec.width // spec.heads // 4

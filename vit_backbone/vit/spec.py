@@ -18,7 +18,9 @@ SIZES = {
     "huge": (1280, 32, 16),
 }
 _CHOICES = {
-    "positions": ("learned", "rotary"),
+    "positions": ("learned", "learned_2d", "sincos", "relative", "rotary", "none"),
+    "positions_at": ("input", "blocks", "shared"),
+    "stem": ("patch", "resnet18", "resnet50"),
     "position_resize": ("bicubic", "antialias", "offset"),
     "activation": ("gelu", "gelu_tanh", "quick_gelu", "swiglu"),
     "pool": ("cls", "mean"),
@@ -51,6 +53,9 @@ class ViTSpec:
     drop_path: float = 0.0
     mean: RGB = IMAGENET_MEAN
     std: RGB = IMAGENET_STD
+    positions_at: str = "input"
+    axial: bool = False
+    stem: str = "patch"
 
     def __post_init__(self) -> None:
         for name in ("grid", "global_blocks", "mean", "std"):
@@ -67,6 +72,19 @@ class ViTSpec:
         _require(
             self.positions != "rotary" or self.width // self.heads % 4 == 0,
             "rotary positions need width / heads to be a multiple of 4",
+        )
+        _require(
+            self.positions not in ("learned_2d", "sincos") or self.width % 4 == 0,
+            f"{self.positions} positions need width to be a multiple of 4",
+        )
+        _require(
+            self.positions not in ("rotary", "none") or self.positions_at == "input",
+            f"{self.positions} positions are not added anywhere, so leave positions_at out",
+        )
+        _require(not (self.axial and self.window), "choose either axial or window")
+        _require(
+            self.stem == "patch" or self.patch in (4, 8, 16, 32),
+            f"with a ResNet stem, patch is its stride: 4, 8, 16 or 32, not {self.patch}",
         )
         _require(len(self.grid) == 2 and min(self.grid) > 0, f"grid must be (rows, columns): {self.grid}")
         _require(0 <= self.drop_path < 1, f"drop_path must be in [0, 1), not {self.drop_path}")
@@ -105,9 +123,26 @@ class ViTSpec:
         """The last block of each quarter of the depth."""
         return tuple(sorted({max(self.depth * quarter // 4 - 1, 0) for quarter in (1, 2, 3, 4)}))
 
-    def window_of(self, block: int) -> int:
-        """The window side of a block, or 0 for global attention."""
-        return 0 if block in (self.global_blocks or self.quarter_ends) else self.window
+    @property
+    def positions_in_blocks(self) -> bool:
+        """Whether each block has position weights of its own."""
+        return self.positions_at == "blocks" or (self.positions, self.positions_at) == ("relative", "input")
+
+    @property
+    def grid_bound(self) -> str:
+        """The setting, if any, under which attention depends on the grid's shape."""
+        settings = {
+            "window": self.window,
+            "axial": self.axial,
+            "positions='relative'": self.positions == "relative",
+        }
+        return next((name for name, used in settings.items() if used), "")
+
+    def window_of(self, block: int) -> tuple[int, int]:
+        """The rows and columns that a block's attention spans. 0 is all of them."""
+        if self.axial and block not in self.global_blocks:
+            return (0, 1) if block % 2 else (1, 0)
+        return (0, 0) if block in (self.global_blocks or self.quarter_ends) else (self.window, self.window)
 
 
 def _require(condition: bool, message: str) -> None:

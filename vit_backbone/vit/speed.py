@@ -48,6 +48,9 @@ def parse_speed(value: str | float | Speed, spec: ViTSpec) -> Speed:
             "speed must be 'exact', 'fast', the share of tokens to keep, such as 0.5, "
             f"or a whole number of tokens for each sample, not {value!r}."
         )
-    if speed != EXACT and spec.window:
-        raise InputError(f"speed={value!r} takes tokens off their grid, which windows need. Use window=0.")
+    bound = spec.grid_bound or ("positions_at" if spec.positions_at != "input" else "")
+    if speed != EXACT and bound:
+        raise InputError(
+            f"speed={value!r} takes tokens off their grid, which {bound} needs. Drop one of the two."
+        )
     return speed

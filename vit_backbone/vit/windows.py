@@ -1,11 +1,11 @@
-"""Attention inside square windows of the patch grid."""
+"""Attention inside windows of the patch grid. A row or a column is a window too."""
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange, repeat
 from torch import Tensor
 
-from .layout import Grid
+from .layout import Grid, Layout
 
 
 def _bands(length: int, window: int) -> list[tuple[slice, int]]:
@@ -15,21 +15,19 @@ def _bands(length: int, window: int) -> list[tuple[slice, int]]:
     return [(span, side) for span, side in bands if span.stop > span.start]
 
 
-def window_attention(
-    q: Tensor, k: Tensor, v: Tensor, grid: Grid, window: int, keep: Tensor | None = None
-) -> Tensor:
+def window_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout, window: Grid) -> Tensor:
     """Attend over [batch, heads, prefix + patches, width].
 
     A patch sees its window and the prefix tokens; a prefix token sees everything. Edge windows are
-    smaller instead of padded, so no mask is needed and the fused kernels apply. `keep` is
-    [batch, 1, 1, tokens], False for prefix tokens that nothing may see.
+    smaller instead of padded, so no mask is needed and the fused kernels apply.
     """
+    grid, keep = layout.grid, layout.keep
     prefix = q.shape[2] - grid[0] * grid[1]
     maps = [x[:, :, prefix:].unflatten(2, grid) for x in (q, k, v)]
     strips = []
-    for rows, h in _bands(grid[0], window):
+    for rows, h in _bands(grid[0], window[0]):
         regions = []
-        for columns, w in _bands(grid[1], window):
+        for columns, w in _bands(grid[1], window[1]):
             queries, keys, values = (
                 rearrange(x[:, :, rows, columns], "b n (y h) (x w) d -> (b y x) n (h w) d", h=h, w=w)
                 for x in maps
@@ -39,7 +37,7 @@ def window_attention(
                 torch.cat([repeat(whole[:, :, :prefix], "b n p d -> (b r) n p d", r=count), local], 2)
                 for whole, local in ((k, keys), (v, values))
             )
-            mask = None if keep is None else keep[..., : prefix + h * w].repeat_interleave(count, 0)
+            mask = layout.within((h, w), q, prefix, 0, count)
             out = F.scaled_dot_product_attention(queries, keys, values, mask)
             across = (columns.stop - columns.start) // w
             regions.append(rearrange(out, "(b y x) n (h w) d -> b n (y h) (x w) d", b=len(q), x=across, h=h))

@@ -49,6 +49,11 @@ def convert(
         gated, registers = tensors.in_blocks("gate.weight"), "registers" in tensors
         fields = transformers_layout.describe(checkpoint, family, gated, registers)
     spec = infer_spec(tensors, family, fields | changes)
+    if spec.stem != "patch" or spec.positions_at != "input" or spec.positions not in ("learned", "rotary"):
+        raise InputError(
+            f"{checkpoint.name} has no weights for that stem or those positions. "
+            "Build the variant untrained: ViT(spec), or pretrained=None in a config."
+        )
     absent = _ABSENT_BIASES.get(family, set()) | transformers_layout.absent_biases(checkpoint)
     return spec, assemble(tensors, spec, absent)
 

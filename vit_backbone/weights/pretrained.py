@@ -17,7 +17,7 @@ from .sources import State, read_checkpoint
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
 # Fields that may differ between a saved model and the one that loads it.
-_ADJUSTABLE = {"drop_path", "pool", "window", "global_blocks", "position_resize"}
+_ADJUSTABLE = {"drop_path", "pool", "window", "axial", "global_blocks", "position_resize"}
 
 
 class ViT(Encoder):
@@ -44,8 +44,26 @@ class ViT(Encoder):
             vit = cls(spec)
         vit.speed = speed
         vit._check_state(state, str(source))
-        vit.load_state_dict({key: value.float().clone() for key, value in state.items()}, assign=True)
+        vit.load_state_dict(
+            {
+                key: (value.float() if value.is_floating_point() else value).clone()
+                for key, value in state.items()
+            },
+            assign=True,
+        )
         return vit.eval()
+
+    def load_stem(self, source: PathLike) -> None:
+        """Load a hybrid's stem from a torchvision or timm ResNet, such as timm/resnet18.a1_in1k."""
+        if self.stem is None:
+            raise InputError("This ViT has no ResNet stem. Build it with stem='resnet18' or 'resnet50'.")
+        stages, state = dict(self.stem.named_children()), read_checkpoint(source).state
+        try:
+            self.stem.load_state_dict({k: v for k, v in state.items() if k.partition(".")[0] in stages})
+        except RuntimeError as error:
+            raise InputError(
+                f"{source} is no {self.spec.stem}: {' '.join(str(error).split())}"[:400]
+            ) from error
 
     def save_pretrained(self, path: PathLike) -> None:
         """Write `model.safetensors` into a folder, or the file itself if `path` ends in .safetensors."""
@@ -54,7 +72,7 @@ class ViT(Encoder):
             save_file({key: value.cpu().contiguous() for key, value in self.state_dict().items()}, scratch)
 
     def _check_state(self, state: State, source: str) -> None:
-        own = dict(self.named_parameters())
+        own = {key: value for key, value in self.state_dict().items() if key != SPEC_KEY}
         faults = {
             "missing": [key for key in own if key not in state],
             "left-over": [key for key in state if key not in own],
