@@ -102,7 +102,7 @@ def test_scenes_then_predict_with_the_shipped_head(cli):
         (["test", "bccd/overfit_r50.py", "nowhere.pth"], "nowhere.pth does not exist"),
         (["train", "coco/retinanet_vit-s.py"], "--data FOLDER"),
         (["train", "coco/retinanet_vit-s.py", "--cfg-options", "a=[1,2"], "--cfg-options a="),
-        (["predict", "a.jpg"], "--checkpoint"),
+        (["predict", "a.jpg", "--config", "a.py"], "--checkpoint"),
     ],
 )
 def test_a_mistake_gets_one_line(cli, args, message):

@@ -16,6 +16,8 @@ from .geometry.rig import CameraRig
 from .multicam.backbones import ImageBackbone
 from .multicam.encoder import MultiCameraEncoder
 from .vit.spec import ViTSpec
+from .viz.plots import plot_vit
+from .weights.classifier import Classifier
 from .weights.pretrained import ViT
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "BEVGrid",
     "BEVTokens",
     "CameraRig",
+    "Classifier",
     "CommandEncoder",
     "EgoStateEncoder",
     "Frame",
@@ -42,4 +45,5 @@ __all__ = [
     "config_path",
     "load_frame",
     "open_frames",
+    "plot_vit",
 ]

@@ -9,7 +9,19 @@ import warnings
 
 from ..errors import NO_LIBGL, InputError
 
-COMMANDS = ("demo", "doctor", "tokens", "swap", "train", "test", "predict", "scenes", "export", "bench")
+COMMANDS = (
+    "demo",
+    "doctor",
+    "tokens",
+    "swap",
+    "train",
+    "test",
+    "predict",
+    "scenes",
+    "explore",
+    "export",
+    "bench",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:

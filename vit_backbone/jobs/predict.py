@@ -20,6 +20,7 @@ from ..geometry.frame import Frame
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
+from ..weights.classifier import Classifier
 
 VERSION = 1
 JSON_NAME = "predictions.json"
@@ -27,6 +28,23 @@ Detector = Callable[[np.ndarray, Path, float], list[dict[str, Any]]]
 
 
 def predict_images(detector: Detector, source: Path, output: Path, threshold: float) -> dict[str, Any]:
+    def describe(rgb: np.ndarray, path: Path) -> dict[str, Any]:
+        boxes = detector(rgb, path, threshold)
+        write_image(output / f"{path.name}.boxes.jpg", draw_boxes_2d(rgb, boxes))
+        return {"boxes": boxes}
+
+    return _each_image(describe, source, output)
+
+
+def classify_images(model: Classifier, source: Path, output: Path) -> dict[str, Any]:
+    def describe(rgb: np.ndarray, path: Path) -> dict[str, Any]:
+        best = model.top_labels(torch.from_numpy(rgb).permute(2, 0, 1))
+        return {"labels": [{"label": label, "score": score} for label, score in best]}
+
+    return _each_image(describe, source, output)
+
+
+def _each_image(describe: Callable[[np.ndarray, Path], dict], source: Path, output: Path) -> dict[str, Any]:
     """In a folder, unreadable images are skipped and listed."""
     paths = list_images(source) if source.is_dir() else [source]
     if not paths:
@@ -40,9 +58,7 @@ def predict_images(detector: Detector, source: Path, output: Path, threshold: fl
                 raise
             skipped.append(str(error))
             continue
-        boxes = detector(rgb, path, threshold)
-        write_image(output / f"{path.name}.boxes.jpg", draw_boxes_2d(rgb, boxes))
-        images.append({"image": str(path), "boxes": boxes})
+        images.append({"image": str(path)} | describe(rgb, path))
     result = {"version": VERSION, "images": images, "skipped": skipped}
     write_json(output / JSON_NAME, result)
     return result

@@ -13,6 +13,8 @@ from mmengine.registry import MODELS, init_default_scope
 from ..bev.model import BEVModel
 from ..errors import InputError
 from ..fusion.planner import Planner
+from ..weights.classifier import Classifier
+from ..weights.sources import load_checkpoint_meta
 from .configs import require_mmdet, walk
 from .running import FRAME_MODELS, load_strictly
 
@@ -21,6 +23,13 @@ def load_frame_model(cfg: Config, checkpoint: str) -> BEVModel | Planner:
     wrapper = MODELS.build({**cfg.model, "feature_cache": None})
     load_strictly(wrapper, checkpoint)
     return getattr(wrapper, FRAME_MODELS[cfg.model.type]).eval()
+
+
+def load_classifier(cfg: Config, checkpoint: str) -> Classifier:
+    classes = load_checkpoint_meta(Path(checkpoint)).get("dataset_meta", {}).get("classes")
+    wrapper = MODELS.build({**cfg.model, "classes": classes or cfg.model.classes or ()})
+    load_strictly(wrapper, checkpoint)
+    return wrapper.classifier.eval()
 
 
 class ImageDetector:

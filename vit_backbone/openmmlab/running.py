@@ -13,6 +13,7 @@ from mmengine.runner import Runner, find_latest_checkpoint, load_checkpoint
 from ..errors import InputError
 from ..weights.sources import load_checkpoint_meta
 from .bev import use_frames
+from .classification import use_class_folders
 from .configs import require_mmdet
 from .folder_dataset import use_folder
 
@@ -50,10 +51,12 @@ def _runner(cfg: Config, work_dir: str) -> Runner:
 
 
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
-    if data is None:
+    path = data and os.path.abspath(os.path.expanduser(data))
+    if cfg.model.type == "ViTClassifier":
+        use_class_folders(cfg, path)
+    elif not path:
         return
-    path = os.path.abspath(os.path.expanduser(data))
-    if cfg.model.type in FRAME_MODELS:
+    elif cfg.model.type in FRAME_MODELS:
         use_frames(cfg, path)
     else:
         use_folder(cfg, path, classes)

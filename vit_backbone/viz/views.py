@@ -49,10 +49,15 @@ def draw_ground_grid(views: list[np.ndarray], rig: CameraRig, reach: int = 20, s
     draw_lines(views, rig, np.concatenate([lines, lines[..., [1, 0, 2]]]), (90, 255, 120), pieces=400)
 
 
-def mosaic(views: Sequence[np.ndarray], rig: CameraRig) -> np.ndarray:
-    """Named views, clockwise from the front left, so that neighbours on the car are neighbours here."""
+def clockwise(rig: CameraRig) -> list[int]:
+    """The cameras from the front left on, so that neighbours on the car are neighbours in a picture."""
     axes = rig.ego_from_camera[:, :2, 2].numpy()
-    order = np.argsort((np.radians(80) - np.arctan2(axes[:, 1], axes[:, 0])) % (2 * np.pi), kind="stable")
+    return np.argsort(
+        (np.radians(80) - np.arctan2(axes[:, 1], axes[:, 0])) % (2 * np.pi), kind="stable"
+    ).tolist()
+
+
+def mosaic(views: Sequence[np.ndarray], rig: CameraRig) -> np.ndarray:
     for view, name in zip(views, rig.names):
         write(view, name, 0, 0)
-    return tile([views[index] for index in order], 3 if len(views) <= 9 else 4)
+    return tile([views[index] for index in clockwise(rig)], 3 if len(views) <= 9 else 4)

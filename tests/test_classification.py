@@ -1,0 +1,87 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import small_vit
+from PIL import Image
+
+from vit_backbone import Classifier, InputError
+from vit_backbone.data.class_folders import read_class_folders
+
+GOOGLE = "google/vit-base-patch16-224"
+
+
+@torch.no_grad()
+def test_logits_and_labels_are_those_of_transformers(cli, data):
+    photo = next((data / "nuscenes-sample").rglob("*CAM_FRONT__*.jpg"))
+    reference = transformers.ViTForImageClassification.from_pretrained(GOOGLE)
+    pixels = transformers.AutoImageProcessor.from_pretrained(GOOGLE)(Image.open(photo), return_tensors="pt")
+    logits = reference(**pixels).logits
+    torch.testing.assert_close(
+        Classifier.from_pretrained()(pixels["pixel_values"]), logits, atol=1e-3, rtol=0
+    )
+    best = cli("predict", photo)["images"][0]["labels"][0]
+    assert best["label"] == reference.config.id2label[int(logits.argmax())]
+    assert best["score"] == pytest.approx(float(logits.softmax(1).max()), abs=0.01)
+
+
+@pytest.mark.parametrize("pool", ["cls", "mean"])
+def test_the_head_reads_cls_or_the_mean_through_tanh(pool):
+    model, images = Classifier(small_vit(pool=pool), ["a", "b", "c"], pre_logits=5), torch.randn(2, 3, 20, 30)
+    out = model.vit(images)
+    token = out.cls if pool == "cls" else out.patches.mean(1)
+    torch.testing.assert_close(model(images), model.head(model.pre_logits[0](token).tanh()))
+
+
+def test_weights_without_a_head_are_refused():
+    with pytest.raises(InputError, match="no classification head"):
+        Classifier.from_pretrained("facebook/dinov2-small")
+
+
+def write_classes(root, count=10):
+    rng = np.random.default_rng(0)
+    for channel, name in enumerate(["red {{x}}", "绿"]):
+        (root / name).mkdir(parents=True)
+        for index in range(count):
+            pixels = rng.integers(0, 90, (20 + index, 30, 3), np.uint8)
+            pixels[..., channel] += 150
+            Image.fromarray(pixels).save(root / name / f"{index}.PNG")
+    return root
+
+
+def test_fine_tuning_at_another_resolution(cli, tmp_path, tiny_weights):
+    root = write_classes(tmp_path / "set")
+    options = [
+        f"model.pretrained={tiny_weights}",
+        "model.image_size=(30,70)",
+        "optim_wrapper.optimizer.lr=0.03",
+    ]
+    cli(
+        "train",
+        "classification/folder_vit-s.py",
+        "--data",
+        root,
+        "--work-dir",
+        "run",
+        "--cfg-options",
+        *options,
+    )
+    assert cli("test", "run/folder_vit-s.py", "run/epoch_5.pth")["classes/accuracy"] == 1
+    trained = ["--config", "run/folder_vit-s.py", "--checkpoint", "run/epoch_5.pth"]
+    assert {row["labels"][0]["label"] for row in cli("predict", root / "绿", *trained)["images"]} == {"绿"}
+
+
+def test_splits_share_no_image(tmp_path):
+    def paths(split):
+        return {path for path, _ in read_class_folders(tmp_path, split)[1]}
+
+    write_classes(tmp_path / "train")
+    assert len(paths("train")) == 16 and len(paths("val")) == 4 and not paths("train") & paths("val")
+    write_classes(tmp_path / "valid", 3)
+    assert len(paths("train")) == 20 and len(paths("val")) == 6 and paths("test") == paths("val")
+    shutil.copytree(tmp_path / "valid/绿", Path(tmp_path, "valid/blue"))
+    with pytest.raises(InputError, match="blue is a class that training lacks"):
+        paths("val")

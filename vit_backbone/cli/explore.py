@@ -1,0 +1,39 @@
+"""Write one offline page that shows what the ViT does with an image or a frame."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from . import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "path", nargs="?", help=f"an image, {options.FRAME_HELP} (default: a generated scene)"
+    )
+    parser.add_argument("-o", "--output", type=Path, default="explore.html", help="the page (%(default)s)")
+    parser.add_argument(
+        "--plots", type=Path, metavar="FOLDER", help="also write the three plots as PNG files"
+    )
+    options.add_weights(parser)
+    options.add_frame(parser)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
+    from ..data.images import SUFFIXES, read_image
+    from ..jobs.demo import generated_frames
+    from ..jobs.explore import explore
+
+    subject: Any
+    if args.path is None:
+        subject = generated_frames(0)[0]
+    elif Path(args.path).suffix.lower() in SUFFIXES:
+        subject = torch.from_numpy(read_image(args.path)).permute(2, 0, 1)
+    else:
+        subject = options.frame(args)
+    name = Path(args.path).resolve().name if args.path else "a generated scene"
+    result = explore(subject, name, args.weights, args.output, args.plots)
+    print(f"Wrote {args.output}, {result['bytes'] / 1e6:.1f} MB. Open it in a browser.")
+    return result

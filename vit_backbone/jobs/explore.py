@@ -1,0 +1,144 @@
+"""What the explorer page shows: tokens, attention, merging and BEV cells, for an image or a frame."""
+
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..bev.cross_attention import BEVCrossAttention
+from ..bev.grid import BEVGrid
+from ..errors import InputError
+from ..files import atomic_path
+from ..geometry.frame import Frame, ImageEdit
+from ..vit.layout import Grid
+from ..viz import views
+from ..viz.explorer import data_url, jpeg_url, packed, render_page
+from ..viz.overhead import Overhead
+from ..viz.plots import plot_vit
+from ..weights.classifier import fit_image
+from ..weights.pretrained import ViT
+
+_WEIGHTS_STORED = 30e6  # of attention, in a page
+_ATTENTION_BYTES = 11e6  # which leaves 4 MB for the rest
+_LEVELS = (31, 15, 7, 3, 1)
+_GRID = BEVGrid(reach=24, cell=1.5, heights=(-0.4, 2.8))
+
+
+def _grids(images: Sequence[Tensor], vit: ViT) -> list[Grid]:
+    """As many patches as the page can hold the attention of, in each image's own shape."""
+    count = math.sqrt(_WEIGHTS_STORED / (len(images) * vit.spec.depth * vit.spec.heads))
+    count = min(count, 1024)
+    rows = [
+        min(max(round(math.sqrt(count * image.shape[1] / image.shape[2])), 1), int(count)) for image in images
+    ]
+    return [(own, max(int(count / own), 1)) for own in rows]
+
+
+def _stored(weights: Tensor, levels: int) -> str:
+    return packed(
+        (weights / weights.amax(-1, keepdim=True).clamp(min=1e-20)).sqrt_().mul_(levels).round_().byte()
+    )
+
+
+def rollout(attention: Tensor) -> Tensor:
+    """[blocks, heads, queries, keys] to [queries, keys], counting the skip connections (Abnar and Zuidema, 2020)."""
+    flow = identity = torch.eye(attention.shape[-1])
+    for block in attention.mean(1):
+        flow = (block + identity) / 2 @ flow
+    return flow
+
+
+def _groups(vit: ViT, images: Sequence[Tensor]) -> list[Any]:
+    """Nothing for a model that has no fast mode."""
+    try:
+        vit.speed = "fast"
+    except InputError:
+        return [None] * len(images)
+    batches = (
+        [torch.stack(list(images))]
+        if len({image.shape for image in images}) == 1
+        else [i[None] for i in images]
+    )
+    groups = [own.tolist() for batch in batches for own in vit(batch[None]).groups[0]]
+    vit.speed = "exact"
+    return groups
+
+
+def _ground(frame: Frame, grids: list[Grid], patch: int) -> tuple[dict[str, Any], list[list[list[int]]]]:
+    """The picture from above, and for each camera and cell the patches that its pillar lands on."""
+    small, above = views.thumbnails(frame), Overhead(_GRID.reach)
+    above.paint_ground(small.rig, views.pictures(small))
+    above.draw_rings(10)
+    sizes = [(rows * patch, columns * patch) for rows, columns in grids]
+    rig = frame.edited([ImageEdit(size, size) for size in sizes]).rig
+    sights = BEVCrossAttention(8, _GRID).sights(
+        [torch.empty(*grid, 0) for grid in grids], rig, patch, None, 1
+    )
+    reads: list[list[list[int]]] = [[[] for _ in range(_GRID.side**2)] for _ in grids]
+    for own, (rows, columns), (cells, anchors, gate) in zip(reads, grids, sights):
+        x, y = (((anchors[..., i] + 1) / 2 * n).long().clamp(0, n - 1) for i, n in enumerate((columns, rows)))
+        for cell, patches, seen in zip(cells.tolist(), y * columns + x, gate > 0):
+            own[cell] = patches[seen].unique().tolist()
+    return {"side": _GRID.side, "reach": _GRID.reach, "picture": jpeg_url(above.image)}, reads
+
+
+@torch.no_grad()
+def explore(
+    subject: Frame | Tensor, source: str, weights: str, output: Path, plots: Path | None
+) -> dict[str, Any]:
+    """`subject` is a frame, or one RGB uint8 image."""
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{output} must end in .html.")
+    vit = ViT.from_pretrained(weights)
+    spec, names, originals = vit.spec, [source], [subject]
+    if isinstance(subject, Frame):
+        subject = subject.select(views.clockwise(subject.rig))
+        names, originals = list(subject.rig.names), list(subject.images)
+    photos: list[Any] = originals
+    grids = _grids(photos, vit)
+    images = [
+        vit.normalize(fit_image(p, (h * spec.patch, w * spec.patch))) for p, (h, w) in zip(photos, grids)
+    ]
+    cameras = []
+    for name, photo, image, grid, groups in zip(names, photos, images, grids, _groups(vit, images)):
+        attention = torch.cat(vit.attention(image[None], range(spec.depth)))
+        tries = (_stored(attention[..., spec.prefix_length :], levels) for levels in _LEVELS)
+        tokens, zoom = vit(image[None]).patches[0], (1000 if len(photos) == 1 else 640) // max(grid) + 1
+        cameras.append(
+            {
+                "name": name,
+                "grid": grid,
+                "picture": jpeg_url(
+                    fit_image(photo, (grid[0] * zoom, grid[1] * zoom)).permute(1, 2, 0).numpy()
+                ),
+                "tokens": packed((127 * F.normalize(tokens, p=math.inf, dim=1)).round().to(torch.int8)),
+                "attention": next(text for text in tries if len(text) < _ATTENTION_BYTES / len(photos)),
+                "rollout": _stored(rollout(attention)[:, spec.prefix_length :], 255),
+                "groups": groups,
+            }
+        )
+    bev = None
+    if isinstance(subject, Frame):
+        bev, reads = _ground(subject, grids, spec.patch)
+        cameras = [camera | {"reads": own} for camera, own in zip(cameras, reads)]
+
+    pictures = {}
+    for name, figure in plot_vit(vit, images[min(1, len(images) - 1)][None]).items():
+        figure.savefig(file := io.BytesIO(), format="png")
+        pictures[name] = data_url(file.getvalue(), "png")
+        if plots is not None:
+            with atomic_path(plots / f"{name}.png") as scratch:
+                scratch.write_bytes(file.getvalue())
+    model = {key: getattr(spec, key) for key in ("patch", "width", "depth", "heads")}
+    model |= {"name": weights, "cls": spec.cls_token, "prefix": spec.prefix_length}
+    with atomic_path(output) as scratch:
+        scratch.write_text(
+            render_page({"source": source, "model": model, "views": cameras, "bev": bev, "plots": pictures}),
+            "utf-8",
+        )
+    return {"output": str(output), "bytes": output.stat().st_size, "grids": dict(zip(names, grids))}
