@@ -36,6 +36,7 @@ def test_the_stock_config(swapped, tiny_weights):
     [
         ("retinanet/retinanet_r18_fpn_1x_coco.py", [64, 128, 256, 512], [4, 8, 16, 32]),
         ("detr/detr_r50_8xb2-150e_coco.py", [2048], [32]),
+        ("gn+ws/faster-rcnn_r50_fpn_gn-ws-all_1x_coco.py", [256, 512, 1024, 2048], [4, 8, 16, 32]),
         ("faster_rcnn/faster-rcnn_r50-caffe-dc5_1x_coco.py", [2048], [16]),
         ("faster_rcnn/faster-rcnn_r50-caffe_c4-1x_coco.py", [1024], [16]),
     ],

@@ -29,10 +29,12 @@ CUTS = {"max_per_img": 8, "nms_pre": 50, "nms_post": 8, "max_num": 8, "num_point
 
 def shrink(model: dict) -> dict:
     for path, node in walk(model):
-        if {"train_cfg", "test_cfg"} & set(path):
+        if {"train_cfg", "test_cfg"} & set(path) and kind(model) != "QueryInst":  # it keeps every query
             node.update({key: value for key, value in CUTS.items() if key in node})
             if "Sampler" in kind(node) and "num" in node:
                 node["num"] = 16
+        if kind(node) == "MMSyncBN":  # it needs a process group, and mmengine cannot revert it
+            node["type"] = "BN"
         if "init_cfg" in node and kind(node) != "ViTBackbone":
             node["init_cfg"] = None
         if "teacher_ckpt" in node:
@@ -60,6 +62,9 @@ def batch(model: dict, video: bool) -> dict[str, Any]:
     data = demo_mm_inputs(count, shapes, items, 2, with_mask=True, with_semantic=True, use_box_type=boxes)
     for sample in data["data_samples"]:
         sample.gt_instances.labels.zero_()
+        if kind(model) == "FastRCNN":
+            sample.proposals = sample.gt_instances.new()
+            sample.proposals.bboxes = sample.gt_instances.bboxes
         sample.gt_sem_seg.sem_seg = sample.gt_sem_seg.sem_seg.long()
         sample.set_metainfo({"scale_factor": (1.0, 1.0), "border": [0, size, 0, size]})
     return data
@@ -74,7 +79,8 @@ def trial(model: dict) -> None:
     MessageHub.get_current_instance().update_info_dict({"iter": 0, "epoch": 0, "max_iters": 10})
     torch.manual_seed(0)
     video = "Track" in kind(model.get("data_preprocessor", {}))
-    detector = revert_sync_batchnorm(MODELS.build(model)).train()
+    detector = revert_sync_batchnorm(MODELS.build(model))
+    detector.train()  # the distilling detectors return None from this
     losses = detector(**detector.data_preprocessor(batch(model, video), True), mode="loss")
     loss, _ = detector.parse_losses(losses)
     if not loss.isfinite():
@@ -83,7 +89,8 @@ def trial(model: dict) -> None:
     if not any("backbone" in name and p.grad is not None for name, p in detector.named_parameters()):
         raise RuntimeError("no gradient reached the backbone")
     with torch.no_grad():
-        detector.eval().test_step(batch(model, video))
+        detector.eval()
+        detector.test_step(batch(model, video))
 
 
 def outcome(model: dict, memo: Path) -> str:

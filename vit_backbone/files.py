@@ -1,5 +1,6 @@
 """Reading text as people save it, and writing files whole or not at all."""
 
+import importlib.util
 import json
 import os
 import uuid
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError
+from .errors import NO_MMDET, InputError
 
 PathLike = str | os.PathLike[str]
 
@@ -63,7 +64,11 @@ def shipped_configs() -> Path:
 
 
 def config_path(name: str) -> str:
-    """The absolute path of a shipped config, for use as a `_base_`."""
+    """The absolute path of a shipped config, or of `mmdet::FAMILY/NAME.py`, for use as a `_base_`."""
+    if name.startswith("mmdet::"):
+        if (package := importlib.util.find_spec("mmdet")) is None or package.origin is None:
+            raise InputError(NO_MMDET)
+        return str(Path(package.origin).parent / ".mim" / "configs" / name.removeprefix("mmdet::"))
     root = shipped_configs()
     if not (root / name).is_file():
         shipped = sorted(p.relative_to(root).as_posix() for p in root.glob("[a-z]*/[a-z]*.py"))

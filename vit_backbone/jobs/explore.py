@@ -46,7 +46,7 @@ def _stored(weights: Tensor, levels: int) -> str:
 
 
 def rollout(attention: Tensor) -> Tensor:
-    """[blocks, heads, queries, keys] to [queries, keys], counting the skip connections (Abnar and Zuidema, 2020)."""
+    """[blocks, heads, queries, keys] to [queries, keys], as in Abnar and Zuidema (2020)."""
     flow = identity = torch.eye(attention.shape[-1])
     for block in attention.mean(1):
         flow = (block + identity) / 2 @ flow

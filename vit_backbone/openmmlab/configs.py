@@ -7,25 +7,22 @@ from typing import Any
 
 from mmengine.config import Config, DictAction
 
-from ..errors import InputError
-from ..files import shipped_configs
+from ..errors import NO_MMDET, InputError
+from ..files import config_path, shipped_configs
 
 _WIDTH = 110
 
 
 def require_mmdet() -> None:
     if importlib.util.find_spec("mmdet") is None:
-        raise InputError('This needs mmdet. In the checkout, run: pip install ".[mmdet]"')
+        raise InputError(NO_MMDET)
 
 
 def locate_config(name: str) -> Path:
     """A file, `mmdet::family/name.py`, or a shipped config such as `bccd/faster-rcnn_vit-s.py`."""
     path = Path(name).expanduser()
     if name.startswith("mmdet::"):
-        require_mmdet()
-        package = importlib.util.find_spec("mmdet")
-        assert package and package.origin
-        path = Path(package.origin).parent / ".mim" / "configs" / name.removeprefix("mmdet::")
+        path = Path(config_path(name))
     elif not path.exists() and (shipped_configs() / path).is_file():
         path = shipped_configs() / path
     if not path.is_file():

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from pathlib import Path
 
 from ...errors import InputError
@@ -50,7 +51,8 @@ def swap(config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS) -> list[
 
 def _base(config: str, original: Path, target: Path) -> str:
     if config.startswith("mmdet::"):
-        return source(config)
+        readable = re.fullmatch(r"mmdet::\w*/.*", config)  # mmengine refuses folders such as gn+ws
+        return source(config) if readable else f'__import__("vit_backbone").config_path({source(config)})'
     shipped = shipped_configs().resolve()
     if original.is_relative_to(shipped) and not target.is_relative_to(shipped):
         return f'__import__("vit_backbone").config_path({source(original.relative_to(shipped).as_posix())})'
