@@ -124,3 +124,12 @@ def test_an_op_with_no_fallback_is_named():
 def test_a_plain_import_patches_nothing():
     code = "import sys, vit_backbone; print({'mmengine', 'mmcv._ext', 'cv2', 'timm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_diverged_offset_gives_nan_and_no_crash():
+    from mmcv.ops import deform_conv2d
+
+    offset = torch.zeros(1, 18, 4, 4)
+    offset[0, 3, 1, 2] = torch.nan
+    out = deform_conv2d(torch.randn(1, 2, 6, 6), offset, torch.randn(2, 2, 3, 3))
+    assert out.isnan().all(1).nonzero().tolist() == [[0, 1, 2]]

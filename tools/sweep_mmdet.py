@@ -9,10 +9,10 @@ import contextlib
 import hashlib
 import io
 import json
-import multiprocessing
 import tempfile
 import warnings
 from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -158,10 +158,8 @@ def main() -> None:
     log.touch()
     done = {json.loads(line)["config"] for line in log.read_text().splitlines()}
     names = sorted({path.relative_to(ROOT).as_posix() for path in ROOT.glob(args.only)} - done)
-    with multiprocessing.Pool(args.processes, maxtasksperchild=100) as pool, log.open("a") as file:
-        for row in tqdm(
-            pool.imap_unordered(sweep_one, [(name, memo, args.quick) for name in names]), total=len(names)
-        ):
+    with ProcessPoolExecutor(args.processes) as pool, log.open("a") as file:
+        for row in tqdm(pool.map(sweep_one, [(name, memo, args.quick) for name in names]), total=len(names)):
             print(json.dumps(row), file=file, flush=True)
     report([json.loads(line) for line in log.read_text().splitlines()])
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import deform_conv2d
@@ -19,9 +20,15 @@ __all__ = [
 ]
 
 
+def _convolve(x: Tensor, offset: Tensor, weight: Tensor, *options: Any) -> Tensor:
+    """torchvision's kernel crashes the process on a NaN offset, which a diverging model makes."""
+    out = deform_conv2d(x, offset.nan_to_num(0, 0, 0), weight, None, *options)
+    return torch.where(offset.isfinite().all(1, keepdim=True), out, torch.nan)
+
+
 def _deform(x: Tensor, weight: Tensor, offset: Tensor, o: dict[str, Any]) -> Tensor:
     steps = (o["dH"], o["dW"]), (o["padH"], o["padW"]), (o["dilationH"], o["dilationW"])
-    return deform_conv2d(x, offset, weight, None, *steps)
+    return _convolve(x, offset, weight, *steps)
 
 
 def deform_conv_forward(
@@ -62,7 +69,7 @@ def _modulated(x: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, o: dict[
     )
     # DyHead passes offsets and masks larger than the output. mmcv's kernel reads each sample's first values.
     offset, mask = (t.flatten(1)[:, : t.shape[1] * h * w].unflatten(1, (-1, h, w)) for t in (offset, mask))
-    return deform_conv2d(x, offset, weight, None, stride, padding, dilation, mask)
+    return _convolve(x, offset, weight, stride, padding, dilation, mask)
 
 
 def modulated_deform_conv_forward(
