@@ -84,3 +84,14 @@ def write_coco(root, images=4, size=(96, 128)):
             )
         (root / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))
     return root
+
+
+def write_classes(root, count=10):
+    rng = np.random.default_rng(0)
+    for channel, name in enumerate(["red {{x}}", "绿"]):
+        (root / name).mkdir(parents=True)
+        for index in range(count):
+            pixels = rng.integers(0, 90, (20 + index, 30, 3), np.uint8)
+            pixels[..., channel] += 150
+            Image.fromarray(pixels).save(root / name / f"{index}.PNG")
+    return root

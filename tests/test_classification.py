@@ -1,11 +1,10 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import small_vit
+from helpers import small_vit, write_classes
 from PIL import Image
 
 from vit_backbone import Classifier, InputError
@@ -39,17 +38,6 @@ def test_the_head_reads_cls_or_the_mean_through_tanh(pool):
 def test_weights_without_a_head_are_refused():
     with pytest.raises(InputError, match="no classification head"):
         Classifier.from_pretrained("facebook/dinov2-small")
-
-
-def write_classes(root, count=10):
-    rng = np.random.default_rng(0)
-    for channel, name in enumerate(["red {{x}}", "绿"]):
-        (root / name).mkdir(parents=True)
-        for index in range(count):
-            pixels = rng.integers(0, 90, (20 + index, 30, 3), np.uint8)
-            pixels[..., channel] += 150
-            Image.fromarray(pixels).save(root / name / f"{index}.PNG")
-    return root
 
 
 def test_fine_tuning_at_another_resolution(cli, tmp_path, tiny_weights):

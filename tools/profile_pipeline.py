@@ -21,7 +21,8 @@ if __name__ == "__main__":
     options.add_size(parser, "448x798")
     options.add_speed(parser)
     args = parser.parse_args()
-    model, record, times = load_head(), open_frames(args.path)[0], defaultdict(list)
+    model, record = load_head(), open_frames(args.path)[0]
+    times: dict[str, list[float]] = defaultdict(list)
     model.encoder.backbone.vit.speed = args.speed
 
     def stage(name: str, run: Callable[..., Any], *inputs: Any) -> Any:

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
+from . import limits
 from .errors import NO_MMDET, InputError
 
 PathLike = str | os.PathLike[str]
@@ -28,8 +31,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         yield scratch
         scratch.chmod(mode)  # safetensors replaces the file with one that only its owner can read
         scratch.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from error
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"Cannot write {target}: {getattr(error, 'strerror', None) or error}.") from error
     finally:
         if scratch.exists():
             scratch.unlink()
@@ -40,8 +43,16 @@ def write_json(path: PathLike, value: Any, indent: int | None = 1) -> None:
         scratch.write_text(json.dumps(value, indent=indent), encoding="utf-8")
 
 
-def read_text(path: PathLike) -> str:
+def check_file_size(path: PathLike, limit: int) -> None:
+    if Path(path).is_file():
+        limits.check_limit(
+            Path(path).stat().st_size, limit, f"Bytes in {path}", "Split it into several files."
+        )
+
+
+def read_text(path: PathLike, limit: int = limits.JSON_BYTES) -> str:
     """UTF-8 with or without a byte-order mark, or UTF-16 with one."""
+    check_file_size(path, limit)
     try:
         raw = Path(path).read_bytes()
         return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -54,7 +65,9 @@ def read_text(path: PathLike) -> str:
 def read_json(path: PathLike) -> Any:
     try:
         return json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(f"{path} is nested past the limit. Check its brackets.") from error
+    except json.JSONDecodeError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
 
 

@@ -39,7 +39,7 @@ def places(stream: str, scenes: int) -> Examples:
     images, labels = [], []
     for number in range(scenes):
         frame = Scene(0, stream, number, 1, (72, 128)).frame(0)
-        centres = frame.boxes[np.isin(frame.annotations.labels, ("car", "truck")), :3]
+        centres = frame.boxes[torch.from_numpy(np.isin(frame.annotations.labels, ("car", "truck"))), :3]
         for image, pixels, visible in zip(frame.images, *frame.rig.project(centres)):
             distances = centres.norm(dim=1).where(visible, torch.inf)
             if (distances < _NEAREST).any():

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .. import limits
 from ..errors import InputError
 
 
@@ -21,6 +22,7 @@ class BEVGrid:
     def __post_init__(self) -> None:
         if not 0 < self.cell <= self.reach or abs(self.side * self.cell - 2 * self.reach) > 1e-6:
             raise InputError(f"cell ({self.cell}) must divide twice the grid's reach ({self.reach}).")
+        limits.check_limit(self.side, limits.BEV_SIDE, "BEV cells a side", "Use a larger cell, in metres.")
 
     @property
     def side(self) -> int:

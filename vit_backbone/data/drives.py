@@ -46,11 +46,12 @@ def ego_state(now: np.ndarray | None, before: np.ndarray | None, seconds: float)
 
 def plannable(frames: Sequence[FrameRecord]) -> list[int]:
     """The frames with one before and six after in their scene, at 2 Hz and all with ego poses."""
-    found, run, last = [], 0, None
+    found, run = [], 0
+    last: FrameRecord | None = None
     for index, record in enumerate(frames):
         posed = record.world_from_ego is not None
         beat = (
-            last
+            last is not None
             and last.scene == record.scene
             and abs(record.seconds - last.seconds - STEP_SECONDS) < _JITTER
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
+from .. import limits
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 
@@ -25,6 +26,9 @@ class ImageHeader(NamedTuple):
 def _opened(path: PathLike) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
+            limits.check_limit(
+                image.width * image.height, limits.PIXELS, f"Pixels in {path}", "Scale it down."
+            )
             yield image
     except FileNotFoundError as error:
         raise InputError(f"The image {path} does not exist.") from error
@@ -47,6 +51,8 @@ def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
             raise InputError(f"{path} holds floats of unknown range. Save it with 8 or 16 bits a channel.")
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode == "P":  # Pillow warns when it drops a palette's transparency itself
+            image = image.convert("RGBA")
         return np.array(image.convert("RGB"))
 
 

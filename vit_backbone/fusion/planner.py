@@ -50,9 +50,9 @@ class Planner(nn.Module):
         if (backbone is None) == ("vision" in spec.streams):
             raise InputError("A planner needs a backbone if it has the stream 'vision', and None if not.")
         self.spec, dim = spec, spec.dim
-        self.encoder = backbone and MultiCameraEncoder(
-            backbone, dim, cameras=(), rays=True, global_query=True
-        )
+        self.encoder: MultiCameraEncoder | None = None
+        if backbone is not None:
+            self.encoder = MultiCameraEncoder(backbone, dim, cameras=(), rays=True, global_query=True)
         self.blind_query = None if backbone else nn.Parameter(0.02 * torch.randn(1, 1, dim))
         self.pool = TokenPooling(spec.pool)
         self.command = CommandEncoder(dim) if "navigation" in spec.streams else None

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..limits import CAMERAS as MAX_CAMERAS
 from .lens import Lens
 from .poses import numbers, rigid
 
 Size = tuple[int, int]
-MAX_CAMERAS = 32
 NUSCENES_CAMERAS = (
     "CAM_FRONT",
     "CAM_FRONT_RIGHT",

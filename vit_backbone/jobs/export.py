@@ -138,7 +138,7 @@ def export_backbone(vit: Encoder, path: PathLike) -> dict[str, Any]:
             verbose=False,
         )
     assert program is not None
-    shape = program.model.graph.inputs[0].shape
+    shape: Any = program.model.graph.inputs[0].shape
     program.rename_axes({shape[axis]: name for axis, name in zip(axes, ("batch", "height", "width"))})
     generator = torch.Generator().manual_seed(0)
     sizes = ((1, 3, 16 * patch, 16 * patch), (3, 3, 9 * patch + 1, 4 * patch - 2), (1, 3, patch, 41 * patch))

@@ -1,24 +1,43 @@
 """A COCO or VOC folder as an mmdet dataset, and a config pointed at one."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 from mmengine.config import Config
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 
 from ..data.detection import read_split
+from ..data.images import read_image
 from ..errors import InputError
 from .configs import walk
+
+
+def _with_our_reader(step: Any) -> Any:
+    """OpenCV fills the missing part of a cut-off JPEG with grey, and `predict` must see the same pixels."""
+    plain = isinstance(step, dict) and set(step) <= {"type", "backend_args", "to_float32", "_scope_"}
+    if not plain or step["type"] != "LoadImageFromFile":
+        return step
+    return partial(_load, dtype=np.float32 if step.get("to_float32") else np.uint8)
+
+
+def _load(results: dict, dtype: type) -> dict:
+    image = np.ascontiguousarray(read_image(results["img_path"])[..., ::-1], dtype)
+    return results | {"img": image, "img_shape": image.shape[:2], "ori_shape": image.shape[:2]}
 
 
 @DATASETS.register_module()
 class DetectionFolder(BaseDataset):
     """Classes come from the data. `limit` keeps only the split's first images."""
 
-    def __init__(self, root: str, split: str, limit: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, root: str, split: str, limit: int | None = None, pipeline: Sequence = (), **kwargs: Any
+    ) -> None:
         self.root, self.split, self.limit = root, split, limit
-        super().__init__(**kwargs)
+        super().__init__(pipeline=[_with_our_reader(step) for step in pipeline], **kwargs)
 
     def load_data_list(self) -> list[dict]:
         split = read_split(self.root, self.split)

@@ -8,7 +8,7 @@ import torch
 from mmengine.config import Config
 from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
-from mmengine.runner import Runner, find_latest_checkpoint, load_checkpoint
+from mmengine.runner import Runner, load_checkpoint
 
 from ..errors import InputError
 from ..weights.sources import load_checkpoint_meta
@@ -16,6 +16,7 @@ from .bev import use_frames
 from .classification import use_class_folders
 from .configs import require_mmdet
 from .folder_dataset import use_folder
+from .safety import SafeRunner, latest_checkpoint
 
 FRAME_MODELS = {"BEVDetector": "bev", "WaypointPlanner": "planner"}  # and the attribute that each wraps
 
@@ -47,7 +48,7 @@ def _runner(cfg: Config, work_dir: str) -> Runner:
                 "broadcast_buffers": False,
                 "find_unused_parameters": cfg.get("find_unused_parameters", False),
             }
-    return Runner.from_cfg(cfg)
+    return SafeRunner.from_cfg(cfg)
 
 
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
@@ -71,17 +72,26 @@ def train(
 ) -> Runner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder."""
     _use_data(cfg, data)
+    start = cfg.get("load_from")
     if resume is not None:
         cfg.resume, cfg.load_from = True, None if resume == "auto" else resume
     if amp:
         if not torch.cuda.is_available():
             raise InputError("--amp needs a GPU: mmengine's AmpOptimWrapper refuses the CPU.")
         cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
-    runner = _runner(cfg, _work_dir(cfg, work_dir))
-    latest = cfg.get("resume") and (cfg.get("load_from") or find_latest_checkpoint(runner.work_dir))
+    work_dir = _work_dir(cfg, work_dir)
+    latest = cfg.get("resume") and (cfg.get("load_from") or latest_checkpoint(work_dir))
+    if cfg.get("resume") and not latest:  # nothing to resume yet, so start as the config says
+        cfg.resume, cfg.load_from = False, start
     # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
     if latest and "://" not in latest and "config" in load_checkpoint_meta(Path(latest)):
         raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
+    # On an old torch, mmengine's own loading would run whatever the file holds.
+    if not latest and cfg.get("load_from") and torch.__version__ < "2.6" and "://" not in cfg.load_from:
+        load_checkpoint_meta(Path(cfg.load_from))
+    runner = _runner(cfg, work_dir)
+    if latest:
+        runner._load_from = latest  # not in the config, which is saved and may be resumed again
     runner.train()
     return runner
 

@@ -1,5 +1,6 @@
 """The encoder: images of any size to tokens."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -8,10 +9,11 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from .. import limits
 from ..errors import InputError
 from . import int8
 from .block import Block
-from .dense import Dense, cpu_autocast_enabled
+from .dense import Dense, cpu_autocast_enabled, is_capturing
 from .extra import checked_extra
 from .images import check_images, normalize, pad_to_multiple
 from .journey import Journey
@@ -135,6 +137,10 @@ class Encoder(nn.Module):
         """Each block's exact attention [..., heads, queries, keys], over CLS, registers and patches."""
         blocks = [blocks] if isinstance(blocks, int) else blocks
         self._check(images, blocks)
+        scores = len(blocks) * images.shape[:-3].numel() * self.spec.heads * self._tokens(images) ** 2
+        limits.check_limit(
+            scores, limits.SCORES, "Attention weights", "Ask for fewer blocks, or smaller images."
+        )
         found: dict[nn.Module, Tensor] = {}
 
         def record(block: Any, inputs: tuple) -> None:
@@ -187,8 +193,19 @@ class Encoder(nn.Module):
         rotary = rotary_angles(self.spec, grid, x.device) if self.spec.positions == "rotary" else None
         return self.input_norm(x), Layout(grid, rotary)
 
+    def _tokens(self, images: Tensor) -> int:
+        return math.prod(-(-side // self.spec.patch) for side in images.shape[-2:])
+
     def _check(self, images: Tensor, blocks: Sequence[int]) -> None:
         check_images(images)
+        if not is_capturing():
+            tokens = self._tokens(images)
+            limits.check_limit(tokens, limits.TOKENS, "Tokens in an image", "Scale the images down.")
+            if self.spec.positions == "relative":
+                fix = "Scale the images down, or use rotary positions."
+                limits.check_limit(
+                    self.spec.heads * tokens**2, limits.SCORES, "Entries in the relative bias", fix
+                )
         weight = self.norm.weight
         if images.device != weight.device:
             raise InputError(f"images are on {images.device} and the model on {weight.device}; move one.")

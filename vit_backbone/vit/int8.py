@@ -25,7 +25,7 @@ def _product(
     x: Tensor, step: float, packed: Tensor, steps: Tensor, bias: Tensor | None, gelu: str | None = None
 ) -> Tensor:
     zeros = torch.zeros_like(steps, dtype=torch.long)
-    after = ("gelu", [], gelu) if gelu else ("none", [], "")
+    after: tuple = ("gelu", [], gelu) if gelu else ("none", [], "")
     whole = x.to(torch.int16).to(torch.uint8)  # torch converts three times as fast in these two steps
     return torch.ops.onednn.qlinear_pointwise(
         whole, step, 0, packed, steps, zeros, bias, 1.0, 0, torch.float32, *after

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from . import int8
-from .block import Layers
+from .block import Block, Layers
 from .clusters import Matches
 from .dense import fixed
 from .extra import Extra, join_extra
@@ -48,7 +48,7 @@ class Journey:
         with self.work.workers() as each:
             streams = each(partial(self._begin, stop=stops[0]), self.work.parts)
             for start, stop in zip(stops, stops[1:]):
-                norm = self.vit.blocks[start].norm1
+                norm = cast(Block, self.vit.blocks[start]).norm1
                 offers = each(partial(Stream.matches, norm=norm, share=self.shares[start]), streams)
                 samples = [
                     offers[first : first + self.cameras] for first in range(0, len(offers), self.cameras)
@@ -70,7 +70,7 @@ class Journey:
 
     def _step(self, stream: Stream, index: int) -> None:
         vit, spec, keys = self.vit, self.vit.spec, self.speed.keys
-        block = vit.blocks[index]
+        block = cast(Block, vit.blocks[index])
         if self.extra is not None and index == self.extra.block:
             join_extra(stream, self.extra, self.images.shape[0])
         if index in self.replans:

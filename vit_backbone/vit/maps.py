@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .. import limits
 from ..errors import InputError
 from .dense import is_capturing
 from .encoder import Encoder
@@ -61,6 +62,9 @@ class FeatureMaps(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         check_images(images, ranks=(4,))
+        if not is_capturing():
+            tokens = images.shape[2] * images.shape[3] // self.token_stride**2
+            limits.check_limit(tokens, limits.TOKENS, "Tokens in an image", "Scale the images down.")
         shapes = self._shapes(images)
         sizes = unpadded_sizes(images) if self.ignore_padding and not is_capturing() else []
         if len(set(sizes)) > 1:

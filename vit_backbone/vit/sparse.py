@@ -74,9 +74,11 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
     step = max(_CPU_KEYS // reads.shape[2], 1) if q.device.type == "cpu" and not q.requires_grad else rows
     outputs = []
     for tile_queries, tile_reads, tile_bias in zip(*(x.split(step, 1) for x in (queries, reads, bias))):
-        pairs = take(table, tile_reads).flatten(0, 1).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+        keys, values = (
+            take(table, tile_reads).flatten(0, 1).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+        )
         out = F.scaled_dot_product_attention(
-            tile_queries.flatten(0, 1).transpose(1, 2), *pairs, tile_bias.flatten(0, 1)[:, None, None]
+            tile_queries.flatten(0, 1).transpose(1, 2), keys, values, tile_bias.flatten(0, 1)[:, None, None]
         )
         outputs.append(out.transpose(1, 2).reshape(batch, -1, heads * out.shape[-1]))
     patches = take(torch.cat(outputs, 1), tiles.slots).unflatten(-1, (heads, -1))

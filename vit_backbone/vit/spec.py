@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from .. import limits
 from ..errors import InputError
 
 RGB = tuple[float, ...]
@@ -68,6 +69,8 @@ class ViTSpec:
         for name, least in _MINIMA.items():
             value = getattr(self, name)
             _require(type(value) is int and value >= least, f"{name} must be an int >= {least}: {value!r}")
+        for name, most in limits.SPEC.items():
+            limits.check_limit(getattr(self, name), most, f"ViT spec: {name}", "Check the value.")
         _require(self.width % self.heads == 0, f"heads ({self.heads}) must divide width ({self.width})")
         _require(
             self.positions != "rotary" or self.width // self.heads % 4 == 0,

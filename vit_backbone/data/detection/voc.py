@@ -3,8 +3,9 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ... import limits
 from ...errors import InputError
-from ...files import read_text
+from ...files import check_file_size, read_text
 from ..images import list_images
 from .records import Annotation, Split, hold_out, number
 
@@ -25,6 +26,7 @@ def find_voc_folder(root: Path) -> Path | None:
 
 
 def _parse(path: Path) -> tuple[tuple[float, float], _Objects]:
+    check_file_size(path, limits.XML_BYTES)
     try:
         tree = ElementTree.parse(path)
         height, width = (number(tree.findtext(f"size/{side}") or 0) for side in ("height", "width"))
@@ -36,7 +38,7 @@ def _parse(path: Path) -> tuple[tuple[float, float], _Objects]:
                 raise ValueError(f"an object has no {fields[texts.index('')]}")
             difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
             objects.append((name, tuple(number(edge) - 1 for edge in edges), difficult))  # VOC counts from 1
-    except (ElementTree.ParseError, ValueError) as error:
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not a valid VOC annotation: {error}.") from error
     return (height, width), objects
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ... import limits
 from ...errors import InputError
+from ...files import check_file_size
 from ...geometry.boxes import Boxes
 from ...geometry.plausibility import check_plausible
 from ...geometry.poses import pose, quaternion_pose, rigid
@@ -49,11 +51,12 @@ class _PlainData(pickle.Unpickler):
 class InfoFile(FrameSource):
     def __init__(self, path: Path, box_layout: str | None) -> None:
         self.path, self.box_layout = path, box_layout
+        check_file_size(path, limits.INFO_BYTES)
         with naming(path):
             try:
                 with path.open("rb") as file:
                     content = _PlainData(file).load()
-            except (pickle.UnpicklingError, EOFError, OSError) as error:
+            except (pickle.UnpicklingError, EOFError, OSError, MemoryError) as error:
                 raise InputError(
                     f"it is cut off or not a pickle ({error}). Copy or create it again."
                 ) from error

@@ -28,6 +28,6 @@ def iter_rows(path: Path) -> Iterator[dict]:
                 yield row
     except OSError as error:
         raise InputError(f"cannot read the table {path.name}: {error.strerror}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", error)
         raise InputError(f"{path.name} is cut off or not a JSON list ({cause}). Extract it again.") from error

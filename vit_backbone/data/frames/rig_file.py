@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from ... import limits
 from ...errors import InputError
 from ...files import read_json, read_text
 from ...geometry.boxes import Boxes
@@ -17,21 +18,9 @@ from ...geometry.poses import numbers, quaternion_pose, rigid
 from ...geometry.rig import CameraRig
 from ..images import list_images, read_header
 from .record import FrameRecord, FrameSource, naming
+from .rig_yaml import parse_yaml
 
 VERSION = 1
-
-
-class _Loader(yaml.BaseLoader):
-    """Every scalar stays text, so a camera may be called `on` or `010`. A repeated key is refused."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> dict:
-        keys = [str(key.value) for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise InputError(
-                f"{repeated[0]!r} appears twice after line {node.start_mark.line + 1}. Keep one."
-            )
-        mapping = super().construct_mapping(node, deep)
-        return {**mapping.pop("<<", {}), **mapping}
 
 
 def _fields(value: Any, *known: str) -> dict[str, Any]:
@@ -81,7 +70,7 @@ class RigFile(FrameSource):
         self.path = path
         try:
             content = read_json(path) if path.suffix.lower() == ".json" else self._yaml()
-        except (yaml.YAMLError, RecursionError) as error:
+        except yaml.YAMLError as error:
             raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
         with naming(path):
             content = _fields(content, "version", "cameras", "frames", "trust_calibration")
@@ -89,6 +78,7 @@ class RigFile(FrameSource):
                 raise InputError(
                     f"this release reads version {VERSION}, not {content['version']}. Upgrade it."
                 )
+            limits.check_limit(len(content["cameras"]), limits.CAMERAS, "cameras", "List fewer.")
             cameras = [self._camera(name, camera) for name, camera in content["cameras"].items()]
             if not cameras:
                 raise InputError("cameras is empty. List at least one.")
@@ -107,9 +97,9 @@ class RigFile(FrameSource):
                 raise InputError(f"images are paired in name order, so these counts must be equal: {counts}.")
 
     def _yaml(self) -> Any:
-        text = read_text(self.path)
+        text = read_text(self.path, limits.YAML_BYTES)
         with naming(self.path):
-            return yaml.load(text, _Loader)
+            return parse_yaml(text)
 
     def _camera(self, name: str, value: Any) -> tuple:
         with naming(f"cameras.{name}"):

@@ -17,6 +17,7 @@ from .json_rows import iter_rows
 
 Index = dict[str, np.ndarray]
 _VERSION = 1
+_FALSE = (False, "false", "False", "0")
 _CACHE_FROM = 500  # frames; fewer index in about a second
 _LONGEST_STEP = 1.5  # seconds between annotations that still give a velocity
 
@@ -60,7 +61,7 @@ def _sensors(folder: Path, order: dict[str, int]) -> Index:
     mounts = {row["token"]: row for row in _rows(folder, "calibrated_sensor")}
     shots = []
     for row in _rows(folder, "sample_data"):
-        if row["is_key_frame"] and row["sample_token"] in order:
+        if row["is_key_frame"] not in _FALSE and row["sample_token"] in order:
             mount = mounts[row["calibrated_sensor_token"]]
             sensor = sensors[mount["sensor_token"]]
             if sensor["modality"] == "camera" or sensor["channel"] == "LIDAR_TOP":
@@ -87,11 +88,11 @@ def _sensors(folder: Path, order: dict[str, int]) -> Index:
     return {
         "shot_sample": np.array([shot[0] for shot in shots]),
         "shot_channel": np.array([shot[1] for shot in shots]),
-        "shot_file": np.array([shot[2].encode() for shot in shots]),
-        "shot_size": np.array([shot[3] for shot in shots], int),
+        "shot_file": np.array([shot[2].replace("\\", "/").encode() for shot in shots]),
+        "shot_size": np.array([shot[3] for shot in shots], float).astype(int),
         "shot_intrinsics": np.array(
-            [shot[4].get("camera_intrinsic") or np.zeros((3, 3)) for shot in shots], float
-        ),
+            [np.ravel(shot[4].get("camera_intrinsic") or np.zeros(9)).astype(float) for shot in shots]
+        ).reshape(len(shots), 3, 3),
         "shot_mount": np.array([shot[4]["rotation"] + shot[4]["translation"] for shot in shots], float),
         "shot_pose": np.array([poses[shot[5]] for shot in shots], float),
     }
@@ -113,7 +114,7 @@ def _boxes(folder: Path, order: dict[str, int], seconds: np.ndarray) -> Index:
                 instances[row["instance_token"]],
                 words[attributes[tags[0]] if tags else ""],
             )
-            points = row["num_lidar_pts"] + row["num_radar_pts"]
+            points = float(row["num_lidar_pts"]) + float(row["num_radar_pts"])
             rows.append((*codes, points, *row["translation"], *row["size"], *row["rotation"]))
     table = np.array(rows, float).reshape(len(rows), 14)
     ends = np.array([[place.get(token, i) for token in pair] for i, pair in enumerate(links)], int).reshape(

@@ -1,6 +1,7 @@
 """Generated scenes as a nuScenes root."""
 
 import hashlib
+import shutil
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -58,21 +59,32 @@ def write_scenes(
     final, staging = root / VERSION_FOLDER, root / ".partial" / VERSION_FOLDER
     if (final / "generated.json").is_file() and read_json(final / "generated.json") == settings:
         return root
-    if root.is_file() or (root.exists() and any(root.iterdir()) and not staging.exists()):
+    if (
+        root.is_file()
+        or final.exists()
+        or (root.exists() and any(root.iterdir()) and not staging.parent.exists())
+    ):
         raise InputError(f"{root} already holds something else. Give a new or empty folder.")
     write_json(staging / "generated.json", settings)
+    done = staging.parent / _token(settings)  # each finished scene's rows, so that a rerun resumes
+    for other in set(staging.parent.iterdir()) - {staging, done}:  # its images are about to be overwritten
+        shutil.rmtree(other)
     tables, splits = _fixed_tables(), defaultdict(list)
     jobs = [(stream, number) for stream, count in (("train", train), ("val", val)) for number in range(count)]
     for stream, number in tqdm(jobs, "Generating scenes", delay=1, mininterval=2, file=sys.stderr):
-        scene = Scene(seed, stream, number, frames, size)
-        start = 1_600_000_000 + 100 * number + 10_000_000 * STREAMS[stream]
-        _add_scene(tables, root, scene, start)
-        splits[stream].append(scene.name)
+        if not (part := done / f"{stream}-{number}.json").exists():
+            own: Tables = defaultdict(list)
+            start = 1_600_000_000 + 100 * number + 10_000_000 * STREAMS[stream]
+            _add_scene(own, root, Scene(seed, stream, number, frames, size), start)
+            write_json(part, own, indent=None)
+        for name, rows in read_json(part).items():
+            tables[name] += rows
+        splits[stream].append(tables["scene"][-1]["name"])
     write_image(root / "maps" / "blank.png", np.zeros((8, 8, 3), np.uint8))  # the devkit insists on a map
     for name, rows in (*tables.items(), ("splits", splits)):
         write_json(staging / f"{name}.json", rows, indent=None)
     staging.rename(final)
-    staging.parent.rmdir()
+    shutil.rmtree(staging.parent)
     return root
 
 

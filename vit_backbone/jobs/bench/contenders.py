@@ -1,6 +1,5 @@
 """The models that the benchmark compares. Every ViT has the default weights and returns its patch tokens."""
 
-import copy
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -111,7 +110,7 @@ def _resnet(images: Tensor) -> _Part:
 
 
 def _training(images: Tensor, build: Callable[[Tensor], _Part]) -> Forward:
-    model = copy.deepcopy(build(images)).train().requires_grad_()
+    model = build(images).train().requires_grad_()
     optimiser = torch.optim.AdamW(model.parameters(), lr=0.0)
 
     @torch.enable_grad()
@@ -140,13 +139,10 @@ INFERENCE: dict[str, Builder] = {
     "resnet50": _resnet,
 }
 TRAINING: dict[str, Builder] = {
-    name: partial(_training, build=build)
-    for name, build in {
-        "exact": _ours,
-        "checkpointing": partial(_ours, checkpointing=True),
-        "windows": partial(_ours, window=14),
-        "half-tokens": partial(_ours, speed=0.5),
-        "fast": partial(_ours, speed="fast"),
-        "timm": _timm,
-    }.items()
+    "exact": partial(_training, build=_ours),
+    "checkpointing": partial(_training, build=partial(_ours, checkpointing=True)),
+    "windows": partial(_training, build=partial(_ours, window=14)),
+    "half-tokens": partial(_training, build=partial(_ours, speed=0.5)),
+    "fast": partial(_training, build=partial(_ours, speed="fast")),
+    "timm": partial(_training, build=_timm),
 }
