@@ -78,7 +78,9 @@ def test_a_seed_gives_one_loss_curve(cli, tmp_path, tiny_weights):
     def curve(folder, seed):
         cli(*training(tmp_path, tiny_weights, 3, f"randomness.seed={seed}"), "--work-dir", folder)
         return (
-            torch.load(f"{folder}/epoch_3.pth")["message_hub"]["log_scalars"]["train/loss"].data[0][-3:].tolist()
+            torch.load(f"{folder}/epoch_3.pth")["message_hub"]["log_scalars"]["train/loss"]
+            .data[0][-3:]
+            .tolist()
         )
 
     first = curve("a", 1)
