@@ -164,6 +164,14 @@ def test_the_feature_cache_tells_speeds_apart(tmp_path):
     assert not torch.equal(exact, merged)
 
 
+def test_distilling_helps_on_images_it_did_not_see(cli, scenes):
+    result = cli("distill", scenes / "samples/CAM_FRONT", "--speed", 0.2, "--size", "56x98", "--steps", 20)
+    assert result["held_out"] == 3 and result["after"] > result["before"] + 0.01
+    assert not torch.equal(
+        *(ViT.from_pretrained(*name).blocks[-1].fc2.weight for name in ((), ("distilled",)))
+    )
+
+
 def test_speed_from_a_config():
     from vit_backbone.openmmlab.backbone import ViTBackbone
 

@@ -19,6 +19,7 @@ COMMANDS = (
     "predict",
     "scenes",
     "explore",
+    "distill",
     "export",
     "bench",
 )

@@ -1,0 +1,74 @@
+"""Teach a merging ViT to give the exact one's tokens, on unlabelled images."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from tqdm import tqdm
+
+from ..data.images import SUFFIXES, read_image
+from ..errors import InputError
+from ..vit.layout import Grid
+from ..weights.classifier import fit_image
+from ..weights.pretrained import ViT
+
+_RATE, _WARM_UP = 1e-5, 10
+_MOST_HELD_OUT = 8
+
+
+def _images(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Those to train on, and up to a fifth to score on."""
+    paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in SUFFIXES)
+    if len(paths) < 2:
+        raise InputError(f"{folder} must be a folder with two or more images, to train on and to score on.")
+    held = paths[:: max(5, len(paths) // _MOST_HELD_OUT)][:_MOST_HELD_OUT]
+    return [path for path in paths if path not in held], held
+
+
+def distill(
+    folder: Path, weights: str, speed: str | float, size: Grid, steps: int, output: str, device: str
+) -> dict[str, Any]:
+    """The weights are saved only if they do better on the held-out images."""
+    if speed in ("exact", 1):
+        raise InputError("--speed must skip some work, as fast or 0.5 do.")
+    if Path(output).resolve() == Path(weights).resolve():
+        raise InputError(f"-o would replace the exact weights in {weights}. Choose another name.")
+    train, held = _images(folder)
+    teacher, student = (ViT.from_pretrained(weights, speed=own).to(device) for own in ("exact", speed))
+    generator = torch.Generator().manual_seed(0)
+
+    def cosine(path: Path, vary: bool = False) -> Tensor:
+        image = torch.from_numpy(read_image(path)).permute(2, 0, 1)
+        if vary:
+            top, bottom, left, right, flip = torch.rand(5, generator=generator).tolist()
+            h, w = (side / 6 for side in image.shape[1:])
+            image = image[:, int(top * h) : -int(bottom * h) or None, int(left * w) : -int(right * w) or None]
+            image = image.flip(2) if flip < 0.5 else image
+        images = teacher.normalize([fit_image(image, size)])
+        with torch.no_grad():
+            wanted = teacher(images).patches
+        return F.cosine_similarity(student(images).patches, wanted, dim=-1).mean()
+
+    @torch.no_grad()
+    def fidelity() -> float:
+        student.eval()
+        return float(torch.stack([cosine(path) for path in held]).mean())
+
+    before = fidelity()
+    student.freeze(student.spec.depth // 4)
+    optimiser = torch.optim.AdamW(
+        [p for p in student.train().parameters() if p.requires_grad], weight_decay=0
+    )
+    for step, index in enumerate(
+        tqdm(torch.randint(len(train), (steps,), generator=generator), "Distilling")
+    ):
+        optimiser.param_groups[0]["lr"] = _RATE * min((step + 1) / _WARM_UP, 1 - step / steps)
+        optimiser.zero_grad()
+        (1 - cosine(train[index], vary=True)).backward()
+        optimiser.step()
+    after = fidelity()
+    if after > before:
+        student.save_pretrained(output)
+    return {"ok": after > before, "before": before, "after": after, "held_out": len(held), "output": output}
