@@ -58,6 +58,10 @@ def test_fine_tuning_at_another_resolution(cli, tmp_path, tiny_weights):
         *options,
     )
     assert cli("test", "run/folder_vit-s.py", "run/epoch_5.pth")["classes/accuracy"] == 1
+    other = write_classes(tmp_path / "other")
+    (other / "绿").rename(other / "a")
+    shipped = ["classification/folder_vit-s.py", "run/epoch_5.pth", "--cfg-options", *options]
+    assert "has the classes" in cli("test", *shipped, "--data", other, fails=True)
     trained = ["--config", "run/folder_vit-s.py", "--checkpoint", "run/epoch_5.pth"]
     assert {row["labels"][0]["label"] for row in cli("predict", root / "绿", *trained)["images"]} == {"绿"}
 
@@ -68,8 +72,9 @@ def test_splits_share_no_image(tmp_path):
 
     write_classes(tmp_path / "train")
     assert len(paths("train")) == 16 and len(paths("val")) == 4 and not paths("train") & paths("val")
-    write_classes(tmp_path / "valid", 3)
+    assert len(paths("all")) == 20
+    write_classes(tmp_path / "validation", 3)
     assert len(paths("train")) == 20 and len(paths("val")) == 6 and paths("test") == paths("val")
-    shutil.copytree(tmp_path / "valid/绿", Path(tmp_path, "valid/blue"))
+    shutil.copytree(tmp_path / "validation/绿", Path(tmp_path, "validation/blue"))
     with pytest.raises(InputError, match="blue is a class that training lacks"):
         paths("val")

@@ -8,7 +8,7 @@ from helpers import small_vit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vit_backbone import InputError, ViT, load_frame
+from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame
 from vit_backbone.multicam.backbones import ViTFeatures
 from vit_backbone.multicam.cache import FrozenBackbone
 from vit_backbone.vit import int8
@@ -78,6 +78,29 @@ def test_cameras_share_a_budget_and_samples_do_not():
     for speed in (100, "fast"):
         vit.speed = speed
         torch.testing.assert_close(vit(images).patches[1], vit(images[1:]).patches[0])
+
+
+@torch.no_grad()
+def test_the_camera_encoder_gives_each_sample_its_budget():
+    vit, images = at(40), torch.randn(2, 3, 3, 40, 40)
+    encoder = MultiCameraEncoder(vit, 8, cameras=())
+    torch.testing.assert_close(encoder(images).tokens, encoder.project(vit(images).patches).flatten(1, 2))
+
+
+def test_caches_do_not_outlive_a_fused_optimiser_step():
+    vit, images = at("fast"), torch.randn(1, 3, 40, 40)
+    with torch.no_grad():
+        vit(images)
+    vit(images).patches[..., 0].sum().backward()
+    torch.optim.AdamW(vit.parameters(), 0.1, fused=True).step()
+    with torch.no_grad():
+        torch.testing.assert_close(vit(images).patches, vit.eval()(images).patches)
+
+
+def test_a_hybrid_normalises_over_the_whole_batch():
+    vit = at(0.5, stem="resnet18").train()
+    vit(torch.randn(2, 3, 32, 32))
+    assert vit.stem.bn1.num_batches_tracked == 1
 
 
 def test_sparse_attention_is_exact_where_pooled_keys_are_alike():

@@ -18,10 +18,14 @@ def save_tokens(
 ) -> dict[str, list[int]]:
     """Returns the shape of each tensor written."""
     vit, frame = ViT.from_pretrained(weights, speed=speed).to(device), frame.resized(size)
-    out, rig = vit(vit.normalize(frame.images)), frame.rig
-    tensors = {"patches": out.patches, "intrinsics": rig.intrinsics, "ego_from_camera": rig.ego_from_camera}
+    out, rig = vit(vit.normalize(frame.images)[None]), frame.rig
+    tensors = {
+        "patches": out.patches[0],
+        "intrinsics": rig.intrinsics,
+        "ego_from_camera": rig.ego_from_camera,
+    }
     if out.cls is not None:
-        tensors["cls"] = out.cls
+        tensors["cls"] = out.cls[0]
     about = {
         "cameras": rig.names,
         "lenses": [[lens.model, lens.coefficients] for lens in rig.lenses],

@@ -24,6 +24,11 @@ class ImageBackbone(nn.Module):
         """Whatever changes the output and is not in the state dict. The feature cache is keyed by it."""
         return ""
 
+    @property
+    def shares_work(self) -> bool:
+        """Whether the images of a call affect each other, so that a call must be one sample's cameras."""
+        return False
+
 
 class ViTFeatures(ImageBackbone):
     """The patch tokens of one or more blocks, side by side."""
@@ -40,9 +45,13 @@ class ViTFeatures(ImageBackbone):
     def setting(self) -> str:
         return str(self.blocks) + ("" if self.vit.speed == "exact" else repr(self.vit._speed))
 
+    @property
+    def shares_work(self) -> bool:
+        return self.vit.speed != "exact"
+
     def forward(self, images: Tensor) -> Tensor:
-        out = self.vit(images, self.blocks)
-        return torch.cat(out.hidden, -1).unflatten(1, out.grid)
+        out = self.vit(images[None], self.blocks)
+        return torch.cat(out.hidden, -1)[0].unflatten(1, out.grid)
 
 
 class ResNetFeatures(ImageBackbone):

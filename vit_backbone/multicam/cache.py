@@ -29,6 +29,10 @@ class FrozenBackbone(ImageBackbone):
         self.cache = cache
         self._folder: Path | None = None
 
+    @property
+    def shares_work(self) -> bool:
+        return self.inner.shares_work
+
     def train(self, mode: bool = True) -> "FrozenBackbone":
         self._folder = None  # a checkpoint may have been loaded since
         return super().train(False)
@@ -40,8 +44,10 @@ class FrozenBackbone(ImageBackbone):
         if self._folder is None:
             setting = self.inner.setting
             self._folder = Path(self.cache).expanduser() / _digest(*self.state_dict().values(), salt=setting)
-        paths = [self._folder / f"{_digest(image)}.npy" for image in images]
+        company = _digest(images) if self.shares_work else ""
+        paths = [self._folder / f"{_digest(image, salt=company)}.npy" for image in images]
         if missing := [index for index, path in enumerate(paths) if not path.exists()]:
+            missing = list(range(len(paths))) if company else missing
             for index, features in zip(missing, self.inner(images[missing])):
                 with atomic_path(paths[index]) as scratch:
                     np.save(scratch, features.half().contiguous().cpu().numpy())

@@ -89,10 +89,10 @@ class MultiCameraEncoder(nn.Module):
         return CameraTokens(maps, selected, self.backbone.stride, query)
 
     def _features(self, images: dict[tuple[int, int], Tensor]) -> dict[tuple[int, int], Tensor]:
-        """All images of one size go through the backbone as one batch."""
+        """All images of one size go through the backbone as one batch, or as one for each sample."""
         groups = defaultdict(list)
         for key, image in images.items():
-            groups[image.shape].append(key)
+            groups[image.shape, key[0] if self.backbone.shares_work else 0].append(key)
         features: dict[tuple[int, int], Tensor] = {}
         for keys in groups.values():
             features.update(

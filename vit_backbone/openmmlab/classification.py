@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.evaluator import BaseMetric
+from mmengine.logging import print_log
 from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import Tensor
@@ -22,7 +23,11 @@ from .backbone import build_vit
 @DATASETS.register_module()
 class ClassFolders(torch.utils.data.Dataset):
     def __init__(self, root: str, split: str, flip: bool = False) -> None:
-        classes, self.items = read_class_folders(root, split)
+        classes, self.items, held_out = read_class_folders(root, split)
+        note = (
+            ". A fifth of each class is held out; to score a whole folder, use split=all" if held_out else ""
+        )
+        print_log(f"{root} {split}: {len(self.items)} images{note}", "current")
         self.metainfo, self.flip = {"classes": classes}, flip
 
     def __len__(self) -> int:
@@ -77,13 +82,13 @@ class ClassAccuracy(BaseMetric):
         return {"accuracy": float(right.float().mean()), "balanced_accuracy": float(recalls.mean())}
 
 
-def use_class_folders(cfg: Config, root: str | None) -> None:
-    """Point a classification config at a folder, or its own, and take the classes from it."""
+def use_class_folders(cfg: Config, root: str | None, trained: list[str] | None) -> None:
+    """Point a classification config at a folder, or its own. The classes must be any `trained` ones."""
     root = root or cfg.train_dataloader.dataset.root
-    classes = read_class_folders(root, "train")[0]
-    if cfg.model.get("classes") and list(cfg.model.classes) != classes:
+    classes, known = read_class_folders(root, "train")[0], trained or cfg.model.get("classes")
+    if known and list(known) != classes:
         raise InputError(
-            f"{root} has the classes {classes}, and the config {cfg.model.classes}. Set model.classes=None."
+            f"{root} has the classes {classes}, and the model {known}. Give it a folder for each."
         )
     cfg.model.classes = classes
     for name in ("train", "val", "test"):

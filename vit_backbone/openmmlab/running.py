@@ -54,7 +54,7 @@ def _runner(cfg: Config, work_dir: str) -> Runner:
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
     path = data and os.path.abspath(os.path.expanduser(data))
     if cfg.model.type == "ViTClassifier":
-        use_class_folders(cfg, path)
+        use_class_folders(cfg, path, classes)
     elif not path:
         return
     elif cfg.model.type in FRAME_MODELS:
@@ -71,7 +71,6 @@ def train(
     amp: bool = False,
 ) -> Runner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder."""
-    _use_data(cfg, data)
     start = cfg.get("load_from")
     if resume is not None:
         cfg.resume, cfg.load_from = True, None if resume == "auto" else resume
@@ -83,8 +82,9 @@ def train(
     latest = cfg.get("resume") and (cfg.get("load_from") or latest_checkpoint(work_dir))
     if cfg.get("resume") and not latest:  # nothing to resume yet, so start as the config says
         cfg.resume, cfg.load_from = False, start
-    # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
-    if latest and "://" not in latest and "config" in load_checkpoint_meta(Path(latest)):
+    meta = load_checkpoint_meta(Path(latest)) if latest and "://" not in latest else {}
+    _use_data(cfg, data, list(meta.get("dataset_meta", {}).get("classes", ())) or None)
+    if "config" in meta:  # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
         raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
     # On an old torch, mmengine's own loading would run whatever the file holds.
     if not latest and cfg.get("load_from") and torch.__version__ < "2.6" and "://" not in cfg.load_from:

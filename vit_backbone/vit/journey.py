@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from . import int8
 from .block import Block, Layers
 from .clusters import Matches
-from .dense import fixed
+from .dense import fixed, is_capturing
 from .extra import Extra, join_extra
 from .speed import EXACT, Speed
 from .stream import Stream, share_budget
@@ -35,9 +35,12 @@ class Journey:
         self.images, self.cameras = images.flatten(0, -4), images.shape[1] if images.ndim == 5 else 1
         rows, columns = [(side + spec.patch - 1) // spec.patch for side in images.shape[-2:]]
         self.shares = speed.shares(self.cameras * rows * columns, spec.depth)
-        self.work = plan_work(vit, self.images, rows * columns, alone=speed != EXACT)
+        batch_norm = vit.stem is not None and vit.stem.training
+        self.work = plan_work(vit, self.images, rows * columns, alone=speed != EXACT and not batch_norm)
         self.replans = {0, *self.shares, *[end + 1 for end in spec.quarter_ends]} if speed.keys else set()
         self.layers: Sequence[Layers | None] = [None] * spec.depth
+        if torch.is_grad_enabled() and not is_capturing():
+            int8.forget(vit.blocks)  # a fused optimiser's step, which may follow, does not show in its key
         if speed.int8 and self.work.split and images.dtype == torch.float32 and int8.levels():
             self.layers = int8.int8_layers(
                 vit.blocks, lambda: vit.embed(int8.calibration_image(16 * spec.patch))

@@ -47,6 +47,8 @@ class LearnedPositions(nn.Module):
         table = self.table
         learning = table.requires_grad and torch.is_grad_enabled()
         if is_capturing() or self.training or learning or table.is_inference():
+            if self._cache is not None and not is_capturing():
+                self._cache = None  # a fused optimiser's step, which may follow, does not show in the key
             return self._resized(grid)
         key = (grid, table._version, table.data_ptr(), table.dtype, table.device)
         cache = self._cache

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 from ..errors import InputError
 from ..files import PathLike, atomic_path
+from ..vit import int8
 from ..vit.encoder import Encoder
 from .convert import convert
 from .layout import some
@@ -91,6 +92,7 @@ class ViT(Encoder):
 
     def _load_from_state_dict(self, state_dict: State, prefix: str, *args: Any, **kwargs: Any) -> None:
         """mmengine only logs a checkpoint that does not fit, so one that carries a spec is checked here."""
+        int8.forget(self.blocks)
         if prefix + SPEC_KEY in state_dict:
             source = f"The checkpoint's {prefix.rstrip('.') or 'ViT'}"
             stored, own = asdict(decode_spec(state_dict.pop(prefix + SPEC_KEY), source)), asdict(self.spec)

@@ -68,7 +68,7 @@ def write_scenes(
     write_json(staging / "generated.json", settings)
     done = staging.parent / _token(settings)  # each finished scene's rows, so that a rerun resumes
     for other in set(staging.parent.iterdir()) - {staging, done}:  # its images are about to be overwritten
-        shutil.rmtree(other)
+        shutil.rmtree(other) if other.is_dir() else other.unlink()
     tables, splits = _fixed_tables(), defaultdict(list)
     jobs = [(stream, number) for stream, count in (("train", train), ("val", val)) for number in range(count)]
     for stream, number in tqdm(jobs, "Generating scenes", delay=1, mininterval=2, file=sys.stderr):

@@ -111,7 +111,7 @@ def _resnet(images: Tensor) -> _Part:
 
 def _training(images: Tensor, build: Callable[[Tensor], _Part]) -> Forward:
     model = build(images).train().requires_grad_()
-    optimiser = torch.optim.AdamW(model.parameters(), lr=0.0)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0.0, eps=1e-4)  # the usual eps is 0 in float16
 
     @torch.enable_grad()
     def step(x: Tensor) -> Tensor:
