@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame
+from vit_backbone.data.scenes.capture import Scene
 from vit_backbone.multicam.backbones import ViTFeatures
 from vit_backbone.multicam.cache import FrozenBackbone
 from vit_backbone.vit import int8
@@ -43,6 +44,13 @@ def test_fast_keeps_the_tokens_of_real_images(data):
     assert 0.95 <= cosine(fast(images).patches, wanted) < 0.999
     fast.speed = Speed(int8=True)
     assert cosine(fast(images[:, :1]).patches, wanted[:, :1]) > 0.99
+
+
+@torch.no_grad()
+def test_int8_keeps_the_tokens_of_a_flat_image():
+    exact, rounded = ViT.from_pretrained(), ViT.from_pretrained(speed=Speed(int8=True))
+    images = exact.normalize(Scene(0, "demo", 0, 1).frame(0).images[:1])
+    assert cosine(rounded(images).patches, exact(images).patches) > 0.99
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["fast", 0.5, 0.01, 7, 10_000]), st.booleans())

@@ -14,7 +14,7 @@ from .layout import Layout
 
 _GELU = {"gelu": "none", "gelu_tanh": "tanh"}  # the activations that oneDNN fuses
 # Kept outside the model, because packed weights can be neither copied nor pickled.
-_CACHE: WeakKeyDictionary[nn.Module, tuple[list, list[Layers]]] = WeakKeyDictionary()
+_CACHE: WeakKeyDictionary[nn.Module, tuple[list, list[Layers | None]]] = WeakKeyDictionary()
 
 
 def _pack(weight: Tensor) -> Tensor:
@@ -119,12 +119,17 @@ def _convert(block: Block, x: Tensor, layout: Layout) -> tuple[Layers, Tensor]:
     return layers, out
 
 
-def int8_layers(blocks: nn.ModuleList, sample: Callable[[], tuple[Tensor, Layout]]) -> Sequence[Layers]:
+def int8_layers(
+    blocks: nn.ModuleList, sample: Callable[[], tuple[Tensor, Layout]]
+) -> Sequence[Layers | None]:
     """Each block's layers, made again when a weight has changed. `sample` gives the first block's input."""
     key = [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in blocks.parameters()]
     if blocks not in _CACHE or _CACHE[blocks][0] != key:
-        (x, layout), converted = sample(), []
-        for block in blocks:
+        # Where an image is flat, the first block's MLP works on differences that 8 bits round away.
+        x, layout = sample()
+        x = blocks[0](x, layout)
+        converted: list[Layers | None] = [None]
+        for block in list(blocks)[1:]:
             assert isinstance(block, Block)
             layers, x = _convert(block, x, layout)
             converted.append(layers)
