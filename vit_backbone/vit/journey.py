@@ -31,9 +31,10 @@ class Journey:
         if speed != EXACT:  # token counts as symbols would take the compiler minutes
             images = images.view([fixed(side) for side in images.shape])
         spec = vit.spec
-        self.vit, self.speed, self.wanted, self.extra = vit, speed, wanted, extra
+        self.vit, self.wanted, self.extra = vit, wanted, extra
         self.images, self.cameras = images.flatten(0, -4), images.shape[1] if images.ndim == 5 else 1
         rows, columns = [(side + spec.patch - 1) // spec.patch for side in images.shape[-2:]]
+        self.speed = speed = speed.eased(rows * columns) if speed.taper else speed
         self.shares = speed.shares(self.cameras * rows * columns, spec.depth)
         batch_norm = vit.stem is not None and vit.stem.training
         self.work = plan_work(vit, self.images, rows * columns, alone=speed != EXACT and not batch_norm)
@@ -90,3 +91,5 @@ class Journey:
             stream.x = block(x, layout, self.layers[index], self.work.split)
         if index in self.wanted:
             stream.outputs[index] = vit.norm(stream.restored()[:, stream.prefix - spec.prefix_length :])
+        if index == spec.depth - 1 and self.work.split:  # only extra tokens are still read from it
+            stream.x = stream.x[:, : stream.prefix].clone()

@@ -7,6 +7,8 @@ from ..errors import InputError
 from .dense import fixed
 from .spec import ViTSpec
 
+_USUAL = 1824
+
 
 @dataclass(frozen=True)
 class Speed:
@@ -16,6 +18,16 @@ class Speed:
     merge_at: tuple[float, ...] = (0.25, 0.5)  # shares of the depth
     keys: tuple[float, ...] = ()  # of sparse attention in each quarter of the depth; see plan_tiles
     int8: bool = False
+    taper: float = 0.0  # a large image is more redundant: see `eased`
+
+    def eased(self, patches: int) -> "Speed":
+        """The setting for images of `patches` each. Past 448 x 798, tokens and keys fall by the `taper` power."""
+        if not self.taper or patches <= _USUAL:
+            return self
+        share = (_USUAL / patches) ** fixed(self.taper)
+        return Speed(
+            self.tokens * share, self.merge_at, tuple([k * share**0.6 for k in self.keys]), self.int8
+        )
 
     def shares(self, patches: int, depth: int) -> dict[int, float]:
         """The share of a sample's `patches` that is left from each merging block on."""
@@ -28,7 +40,7 @@ class Speed:
 
 EXACT = Speed()
 # The second quarter suffers most from sparse attention, and the first half from merging.
-FAST = Speed(tokens=0.5, merge_at=(0.5, 0.75), keys=(7, 20, 12, 10), int8=True)
+FAST = Speed(tokens=0.5, merge_at=(0.5, 0.75), keys=(7, 20, 12, 10), int8=True, taper=0.25)
 
 
 def parse_speed(value: str | float | Speed, spec: ViTSpec) -> Speed:
