@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     result = distill(args.path, args.weights, args.speed, args.size, args.steps, args.output, args.device)
     print(
-        f"Mean cosine on {result['held_out']} held-out images: {result['before']:.3f} before, {result['after']:.3f} after."
+        "Mean cosine on {held_out} held-out images: {before:.3f} before, {after:.3f} after.".format(**result)
     )
     print(
         f"Wrote {args.output}. Load it with speed={args.speed!r}."

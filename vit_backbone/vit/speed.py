@@ -21,7 +21,7 @@ class Speed:
     taper: float = 0.0  # a large image is more redundant: see `eased`
 
     def eased(self, patches: int) -> "Speed":
-        """The setting for images of `patches` each. Past 448 x 798, tokens and keys fall by the `taper` power."""
+        """The setting for images of `patches` each. Past 448 x 798, tokens and keys fall with size."""
         if not self.taper or patches <= _USUAL:
             return self
         share = (_USUAL / patches) ** fixed(self.taper)
