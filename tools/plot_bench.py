@@ -14,7 +14,7 @@ if __name__ == "__main__":
     parser.add_argument("-o", "--output", default="speed.png")
     args = parser.parse_args()
     runs = [run for path in args.results for run in json.loads(path.read_text())["runs"]]
-    figure = Figure((3.4 * len(runs), 3.3), dpi=100, layout="constrained")
+    figure = Figure((3.4 * len(runs), 3.6), dpi=100, layout="constrained")
     panels = figure.subplots(1, len(runs), sharey=True, squeeze=False)[0]
     for axes, run in zip(panels, runs):
         rows = run["results"]
@@ -33,5 +33,5 @@ if __name__ == "__main__":
         axes.set(title="{0} x {2} x {3}".format(*run["shape"]), xlabel=f"speed-up over {run['baseline']}")
         axes.margins(0.1)
     panels[0].set_ylabel("mean cosine to exact")
-    panels[0].legend(fontsize=8, loc="lower left")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.savefig(args.output)
