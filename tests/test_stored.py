@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file
 
 from vit_backbone import InputError, ViT, load_frame
+from vit_backbone.trained import load_head
 from vit_backbone.weights import native
 
 V1 = Path(__file__).with_name("stored") / "v1"
@@ -49,3 +51,19 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
         vit.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="Upgrade"):
         ViT.from_pretrained(tmp_path)
+
+
+@torch.no_grad()
+def test_heads_and_a_checkpoint_give_what_they_gave(monkeypatch):
+    from vit_backbone.openmmlab.backbone import ViTBackbone
+    from vit_backbone.openmmlab.running import load_strictly
+
+    monkeypatch.chdir(V1)  # the heads name their ViT by a relative path
+    frame, backbone = load_frame("rig.yaml"), ViTBackbone("weights.safetensors", out_channels=4).eval()
+    load_strictly(torch.nn.ModuleDict({"backbone": backbone}), "checkpoint.pth")
+    found = {
+        "bev": load_head("bev.safetensors")([frame]),
+        "path": load_head("planner.safetensors")([frame], ["left"], [None]),
+        "maps": backbone(backbone.vit.normalize(frame.images))[0],
+    }
+    torch.testing.assert_close(found, load_file("outputs.safetensors"), atol=0.02, rtol=0)

@@ -83,7 +83,7 @@ class FeatureMaps(nn.Module):
 
     def _maps(self, images: Tensor, shapes: list[tuple[int, int]]) -> list[Tensor]:
         own_shapes = self._shapes(images)
-        images = pad_to_multiple(images, self.token_stride)
+        images = pixels = pad_to_multiple(images, self.token_stride)
         patch = self.vit.spec.patch
         if patch != self.token_stride:  # scale the image so that one patch covers exactly one stride
             size = [side // self.token_stride * patch for side in images.shape[2:]]
@@ -91,6 +91,6 @@ class FeatureMaps(nn.Module):
         out = self.vit(images, self.blocks)
         tokens = torch.cat(out.hidden, -1).unflatten(1, out.grid)
         return [
-            F.pad(level(tokens)[..., :h, :w], (0, full_w - w, 0, full_h - h))
+            F.pad(level(tokens, pixels)[..., :h, :w], (0, full_w - w, 0, full_h - h))
             for level, (h, w), (full_h, full_w) in zip(self.levels, own_shapes, shapes)
         ]

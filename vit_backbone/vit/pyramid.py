@@ -1,5 +1,6 @@
 """The simple feature pyramid of ViTDet (Li et al., 2022): one token grid to maps of several strides."""
 
+import torch
 import torch.nn.functional as F
 from einops.layers.torch import Rearrange
 from torch import Tensor, nn
@@ -7,10 +8,19 @@ from torch import Tensor, nn
 from .dense import Dense
 
 
+def _doubling(inputs: int, outputs: int) -> Dense:
+    """It starts as a plain enlargement: four random projections would be a chequerboard."""
+    layer = Dense(inputs, 4 * outputs)
+    for parameter in layer.parameters():
+        parameter.data = torch.cat([parameter.data[:outputs]] * 4)
+    return layer
+
+
 class PyramidLevel(nn.Module):
     """Tokens [batch, rows, columns, sources * width] to a map [batch, channels, H, W] of another stride.
 
     Cell (i, j) of a map with stride s describes the pixels from (i s, j s) up to ((i + 1) s, (j + 1) s).
+    A map finer than the tokens also reads those pixels.
     """
 
     def __init__(
@@ -24,9 +34,14 @@ class PyramidLevel(nn.Module):
                 layers += [nn.LayerNorm(width), nn.GELU()]
             half = max(width // 2, 16)
             # A transposed convolution with kernel and stride 2.
-            layers += [Dense(width, 4 * half), Rearrange("b h w (p q c) -> b (h p) (w q) c", p=2, q=2)]
+            layers += [_doubling(width, half), Rearrange("b h w (p q c) -> b (h p) (w q) c", p=2, q=2)]
             width = half
-        layers += [Dense(width, channels, bias=False), nn.LayerNorm(channels)]
+        self.resample = nn.Sequential(*layers)
+        self.pixels = None
+        if stride < token_stride:
+            cells = Rearrange("b c (h p) (w q) -> b h w (c p q)", p=stride, q=stride)
+            self.pixels = nn.Sequential(cells, Dense(3 * stride**2, width), nn.GELU(), Dense(width, width))
+        layers = [Dense(width, channels, bias=False), nn.LayerNorm(channels)]
         if refine:
             layers += [
                 Rearrange("b h w c -> b c h w"),
@@ -36,7 +51,10 @@ class PyramidLevel(nn.Module):
             ]
         self.layers = nn.Sequential(*layers)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, images: Tensor) -> Tensor:
         if self.pool > 1:
             tokens = F.max_pool2d(tokens.permute(0, 3, 1, 2), self.pool, ceil_mode=True).permute(0, 2, 3, 1)
+        tokens = self.resample(tokens)
+        if self.pixels is not None:
+            tokens = tokens + self.pixels(images)
         return self.layers(tokens).permute(0, 3, 1, 2)
