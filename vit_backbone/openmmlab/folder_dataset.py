@@ -25,7 +25,7 @@ def _with_our_reader(step: Any) -> Any:
 
 
 def _load(results: dict, dtype: type) -> dict:
-    image = np.ascontiguousarray(read_image(results["img_path"])[..., ::-1], dtype)
+    image: np.ndarray = np.ascontiguousarray(read_image(results["img_path"])[..., ::-1], dtype)
     return results | {"img": image, "img_shape": image.shape[:2], "ori_shape": image.shape[:2]}
 
 
