@@ -224,3 +224,14 @@ def test_fitting_keeps_the_horizon(size, pitch):
     fitted = fit(Frame((torch.zeros(3, *size, dtype=torch.uint8),), rig), (168, 448))
     assert fitted.rig.project([[x, 0, 0.8] for x in range(5, 60)])[1].all()
     assert torch.equal(fit(fitted, (168, 448)).rig.intrinsics, fitted.rig.intrinsics)
+
+
+def test_two_objects_in_neighbouring_cells_are_both_found():
+    from vit_backbone.bev.centre_head import CentreHead
+
+    head = CentreHead(8, 1, BEVGrid(1, 0.5))
+    logits, centres = torch.full((16, 1), -9.0), head.grid.centres()
+    logits[[5, 6, 9], 0] = torch.tensor([3.0, 2.0, 1.0])
+    centres[6, 0] += 0.3  # another object
+    centres[9] = centres[5]  # the same one
+    assert (head._unbeaten(logits, centres)[0] & (logits[:, 0] > 0)).nonzero()[:, 0].tolist() == [5, 6]

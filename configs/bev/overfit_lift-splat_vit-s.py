@@ -6,7 +6,7 @@ classes = (
     "pedestrian", "motorcycle", "bicycle", "traffic_cone", "barrier",
 )  # fmt: skip
 image_size = (308, 798)
-# Cells are small, because two peaks must be two cells apart and pedestrians stand close together.
+# Cells are small, because each holds one object of a class and pedestrians stand close together.
 model = dict(
     classes=classes,
     image_size=image_size,

@@ -1,11 +1,15 @@
 """Boxes as peaks of a heat map, as in CenterPoint (Yin et al., 2021)."""
 
+import itertools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .box_code import CODE, Detections, Targets, code_errors, decode
 from .grid import BEVGrid
+
+_FINE = 0.5  # metres; with larger cells, sparing such neighbours adds more duplicates than objects
 
 
 class CentreHead(nn.Module):
@@ -43,11 +47,23 @@ class CentreHead(nn.Module):
         count = max(sum(len(target.labels) for target in targets), 1)
         return {"loss_heat": heat_loss / count, "loss_box": 0.5 * box_loss / count}
 
+    def _unbeaten(self, logits: Tensor, centres: Tensor) -> Tensor:
+        """[classes, cells]: the peaks. On a fine grid, a neighbour that points elsewhere is no rival."""
+        side = self.grid.side
+        maps, places = (x.T.unflatten(1, (side, side)) for x in (logits, centres))
+        if self.grid.cell > _FINE:
+            return (maps == F.max_pool2d(maps, 3, 1, 1)).flatten(1)
+        rivals, theirs = F.pad(maps, (1, 1, 1, 1), value=-1e9), F.pad(places, (1, 1, 1, 1))
+        beaten = torch.zeros_like(maps, dtype=torch.bool)
+        for y, x in itertools.product(range(3), repeat=2):
+            same = (theirs[:, y : y + side, x : x + side] - places).square().sum(0) < self.grid.cell**2
+            beaten = beaten | (same & (rivals[:, y : y + side, x : x + side] > maps))
+        return ~beaten.flatten(1)
+
     def detect(self, bev: Tensor, limit: int) -> list[Detections]:
         results = []
         for logits, codes in zip(*self(bev)):
-            maps = logits.T.unflatten(1, (self.grid.side, self.grid.side))
-            peaks = maps.sigmoid() * (maps == F.max_pool2d(maps, 3, 1, 1))
+            peaks = logits.T.sigmoid() * self._unbeaten(logits, codes[:, :2])
             scores, index = peaks.flatten().topk(min(limit, peaks.numel()))
             results.append(Detections(decode(codes[index % len(codes)]), index // len(codes), scores))
         return results
