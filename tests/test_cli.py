@@ -54,7 +54,7 @@ def test_tokens(cli, data):
 def test_doctor(cli, scenes):
     assert {check["status"] for check in cli("doctor")["checks"]} == {"ok"}
     assert len(cli("doctor", scenes)["cameras"]) == 6
-    assert (read_image("calibration.png") == (90, 255, 120)).all(-1).sum() > 100
+    assert (np.abs(read_image("calibration.png") - np.array([90, 255, 120])) < 40).all(-1).sum() > 1000
 
 
 def test_doctor_reports_a_broken_part(monkeypatch):
