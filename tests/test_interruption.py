@@ -94,7 +94,8 @@ def test_a_diverging_run_stops_and_says_so(cli, tmp_path, tiny_weights):
         assert all(value.isfinite().all() for value in torch.load(path)["state_dict"].values())
 
 
-@pytest.mark.parametrize("command, how", [("tokens", "kill"), ("tokens", "fail"), ("export", "kill")])
+@pytest.mark.parametrize("how", ["kill", "fail"])
+@pytest.mark.parametrize("command", ["tokens", "export"])
 def test_an_earlier_output_survives(command, how, cli, scenes, tiny_weights):
     Path("out.bin").write_text("the last good one")
     source = [scenes, "--size", "126x224"] if command == "tokens" else []
