@@ -72,8 +72,9 @@ class WaypointPlanner(BaseModel):
     ) -> None:
         super().__init__(data_preprocessor)
         spec = from_fields(PlannerSpec, fields, "A planner")
-        sees = backbone is not None and "vision" in spec.streams
-        features = build_features(backbone, freeze_backbone, feature_cache) if backbone and sees else None
+        features = None
+        if backbone and "vision" in spec.streams:
+            features = build_features(backbone, freeze_backbone, feature_cache)
         self.planner = Planner(features, spec)
 
     def forward(self, frame: list[Frame], drive: list[Drive], mode: str = "tensor") -> Any:

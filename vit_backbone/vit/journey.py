@@ -34,7 +34,7 @@ class Journey:
         self.vit, self.wanted, self.extra = vit, wanted, extra
         self.images, self.cameras = images.flatten(0, -4), images.shape[1] if images.ndim == 5 else 1
         rows, columns = [(side + spec.patch - 1) // spec.patch for side in images.shape[-2:]]
-        self.speed = speed = speed.eased(rows * columns) if speed.taper else speed
+        self.speed = speed = speed.eased(rows * columns)
         self.shares = speed.shares(self.cameras * rows * columns, spec.depth)
         batch_norm = vit.stem is not None and vit.stem.training
         self.work = plan_work(vit, self.images, rows * columns, alone=speed != EXACT and not batch_norm)
