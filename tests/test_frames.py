@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from vit_backbone import InputError, load_frame, open_frames
-from vit_backbone.data.frames import json_rows, table_index
+from vit_backbone.data.frames import table_index
 from vit_backbone.data.metric import Truth, score
 from vit_backbone.data.nuscenes import official_split
 from vit_backbone.data.results import from_results, to_results
@@ -133,11 +133,10 @@ def test_official_splits(oracle):
         assert official_split("train", train + val, version) == train
 
 
-def test_tables_stream_across_chunks_and_a_cut_one_is_named(scenes, tmp_path, monkeypatch):
-    monkeypatch.setattr(json_rows, "_CHUNK", 2000)
+def test_tables_stream_and_a_cut_one_is_named(scenes, tmp_path):
     folder = shutil.copytree(scenes / VERSION_FOLDER, tmp_path / "v")
     table = folder / "sample_data.json"
-    assert list(json_rows.iter_rows(table)) == json.loads(table.read_text())
+    assert list(table_index.iter_rows(table)) == json.loads(table.read_text())
     table.write_text(table.read_text()[:-1])
     with pytest.raises(InputError, match="sample_data.json is cut off"):
         open_frames(folder)

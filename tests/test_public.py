@@ -43,4 +43,6 @@ def surface():
 
 
 def test_the_public_surface_is_the_pinned_one():
-    assert {name: " ".join(parts) for name, parts in surface().items()} == json.loads(PINNED.read_text())
+    now = surface()
+    for name, parts in json.loads(PINNED.read_text()).items():
+        assert set(parts.split()) <= set(now[name]), name

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from vit_backbone.data.frames.json_rows import iter_rows
+from vit_backbone.data.frames.table_index import iter_rows
 from vit_backbone.data.scenes.write import VERSION_FOLDER, write_scenes
 
 FRAMES, SWEEPS, BOXES = 34_000, 10, 36  # 7 sensors with 10 sweeps each give 2.6 million rows

@@ -13,12 +13,12 @@ from .fusion.text import TextEncoder
 from .geometry.frame import Frame
 from .geometry.lens import Lens
 from .geometry.rig import CameraRig
+from .models.classifier import Classifier
+from .models.vit import ViT
 from .multicam.backbones import ImageBackbone
 from .multicam.encoder import MultiCameraEncoder
 from .vit.spec import ViTSpec
 from .viz.plots import plot_vit
-from .weights.classifier import Classifier
-from .weights.pretrained import ViT
 
 __all__ = [
     "ActionTokenizer",

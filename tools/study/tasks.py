@@ -10,7 +10,7 @@ from torch import Tensor
 from vit_backbone.data.detection import read_split
 from vit_backbone.data.images import read_image
 from vit_backbone.data.scenes.capture import Scene
-from vit_backbone.weights.classifier import fit_image
+from vit_backbone.vit.images import fit_image
 
 _NEAREST, _BANDS = 14.0, 4
 

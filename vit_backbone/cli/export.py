@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from ..jobs.export import export_backbone, export_bev
+    from ..models.vit import DEFAULT_WEIGHTS, ViT
     from ..trained import DEMO_NOTICE, load_head
-    from ..weights.pretrained import DEFAULT_WEIGHTS, ViT
 
     if bool(args.config) != bool(args.checkpoint) or (args.config and not args.path):
         raise InputError(

@@ -8,7 +8,7 @@ import torch
 from ..data.frames import load_frame
 from ..data.frames.infos import BOX_LAYOUTS
 from ..geometry.frame import Frame
-from ..weights.pretrained import DEFAULT_WEIGHTS
+from ..models.vit import DEFAULT_WEIGHTS
 
 MAX_SIDE = 4096
 FRAME_HELP = "an info file, a nuScenes root or a rig file"

@@ -28,8 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _labels(args: argparse.Namespace, cfg: Any) -> dict[str, Any]:
     from ..jobs.predict import classify_images
+    from ..models.classifier import Classifier
     from ..openmmlab.inference import load_classifier
-    from ..weights.classifier import Classifier
 
     if cfg is not None:
         model = load_classifier(cfg, args.checkpoint)

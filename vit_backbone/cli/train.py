@@ -3,19 +3,34 @@
 import argparse
 from typing import Any
 
+from ..errors import InputError
 from . import options
+
+_DTYPES = {"fp16": "float16", "float16": "float16", "bf16": "bfloat16", "bfloat16": "bfloat16"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config", help="a file, mmdet::FAMILY/NAME.py, or a shipped config")
+    parser.add_argument("config", nargs="?", help="a file, mmdet::FAMILY/NAME.py, or a shipped config")
     parser.add_argument("--resume", nargs="?", const="auto", help="from this checkpoint, or the latest")
-    parser.add_argument("--amp", action="store_true", help="mixed precision, on a GPU")
+    parser.add_argument(
+        "--amp",
+        nargs="?",
+        const="fp16",
+        metavar="fp16|bf16",
+        help="mixed precision: fp16 (the default) needs a GPU",
+    )
     options.add_run(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from ..openmmlab import configs, running
 
+    if args.config is None and args.amp not in (None, *_DTYPES):  # as in `train --amp CONFIG`
+        args.config, args.amp = args.amp, "fp16"
+    if args.config is None:
+        raise InputError("Give the config to train.")
+    if args.amp not in (None, *_DTYPES):
+        raise InputError(f"--amp takes fp16 or bf16, not {args.amp!r}.")
     cfg = configs.load_config(args.config, args.cfg_options)
-    runner = running.train(cfg, args.work_dir, args.data, args.resume, args.amp)
+    runner = running.train(cfg, args.work_dir, args.data, args.resume, _DTYPES.get(args.amp, False))
     return {"work_dir": runner.work_dir, "iterations": runner.iter}

@@ -18,11 +18,11 @@ from ..data.scenes.world import FRAME_STEP, make_world
 from ..fusion.adapter import TokenAdapter
 from ..fusion.navigation import COMMANDS, CommandEncoder
 from ..geometry.frame import Frame
+from ..models.vit import ViT
 from ..multicam.encoder import MultiCameraEncoder
 from ..trained import DEMO_NOTICE, DEMO_PLANNER, load_head
 from ..viz.canvas import tile
 from ..viz.sheets import detection_sheet, token_sheet
-from ..weights.pretrained import ViT
 
 Stage = dict[str, Any]
 THRESHOLD = 0.3

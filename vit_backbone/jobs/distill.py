@@ -10,9 +10,9 @@ from tqdm import tqdm
 
 from ..data.images import SUFFIXES, read_image
 from ..errors import InputError
-from ..vit.layout import Grid
-from ..weights.classifier import fit_image
-from ..weights.pretrained import ViT
+from ..models.vit import ViT
+from ..vit.images import fit_image
+from ..vit.spec import Grid
 
 _RATE, _WARM_UP = 1e-5, 10
 _MOST_HELD_OUT = 8

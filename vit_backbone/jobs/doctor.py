@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 
 from ..errors import NO_LIBGL
+from ..models.vit import DEFAULT_WEIGHTS, ViT
 from ..vit.spec import ViTSpec
-from ..weights.pretrained import DEFAULT_WEIGHTS, ViT
 
 _PACKAGES = (
     "vit-backbone torch torchvision numpy opencv-python opencv-python-headless mmengine onedl-mmengine "

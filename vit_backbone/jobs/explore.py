@@ -15,13 +15,13 @@ from ..bev.grid import BEVGrid
 from ..errors import InputError
 from ..files import atomic_path
 from ..geometry.frame import Frame, ImageEdit
-from ..vit.layout import Grid
+from ..models.vit import ViT
+from ..vit.images import fit_image
+from ..vit.spec import Grid
 from ..viz import views
 from ..viz.explorer import data_url, jpeg_url, packed, render_page
 from ..viz.overhead import Overhead
 from ..viz.plots import plot_vit
-from ..weights.classifier import fit_image
-from ..weights.pretrained import ViT
 
 _WEIGHTS_STORED = 30e6  # of attention, in a page
 _ATTENTION_BYTES = 11e6  # which leaves 4 MB for the rest

@@ -17,10 +17,10 @@ from ..files import write_json
 from ..fusion.planner import Planner
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
+from ..models.classifier import Classifier
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
-from ..weights.classifier import Classifier
 
 VERSION = 1
 JSON_NAME = "predictions.json"

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from ..files import PathLike, atomic_path
 from ..geometry.frame import Frame
-from ..weights.pretrained import ViT
+from ..models.vit import ViT
 
 VERSION = "1"
 

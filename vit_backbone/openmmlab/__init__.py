@@ -1,9 +1,29 @@
 """Importing this package registers our modules with mmengine and lets mmdet run without compiled ops."""
 
-from . import backbone, bev, checkpoints, classification, folder_dataset, fusion, layer_decay, ops, planning
+from . import (
+    backbone,
+    bev,
+    checkpoints,
+    classification,
+    devices,
+    folder_dataset,
+    fusion,
+    layer_decay,
+    ops,
+    planning,
+)
 
 ops.install()
 checkpoints.install()
 
 ViTBackbone = backbone.ViTBackbone
-__all__ = ["ViTBackbone", "bev", "classification", "folder_dataset", "fusion", "layer_decay", "planning"]
+__all__ = [
+    "ViTBackbone",
+    "bev",
+    "classification",
+    "devices",
+    "folder_dataset",
+    "fusion",
+    "layer_decay",
+    "planning",
+]

@@ -11,10 +11,10 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from ..errors import InputError
-from ..vit.maps import FeatureMaps
+from ..models.vit import DEFAULT_WEIGHTS, ViT
+from ..necks.maps import FeatureMaps
 from ..vit.spec import ViTSpec
 from ..weights.layout import some
-from ..weights.pretrained import DEFAULT_WEIGHTS, ViT
 
 RESNET_CHANNELS = (256, 512, 1024, 2048)
 RESNET_STRIDES = (4, 8, 16, 32)

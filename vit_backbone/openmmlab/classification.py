@@ -15,8 +15,9 @@ from torch import Tensor
 from ..data.class_folders import read_class_folders
 from ..data.images import read_image
 from ..errors import InputError
-from ..weights.classifier import Classifier, fit_image
-from ..weights.pretrained import DEFAULT_WEIGHTS
+from ..models.classifier import Classifier
+from ..models.vit import DEFAULT_WEIGHTS
+from ..vit.images import fit_image
 from .backbone import build_vit
 
 

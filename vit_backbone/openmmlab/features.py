@@ -5,9 +5,9 @@ from typing import Any
 from mmengine.registry import MODELS
 
 from ..errors import InputError
+from ..models.vit import DEFAULT_WEIGHTS
 from ..multicam.backbones import ImageBackbone, ResNetFeatures, ViTFeatures
 from ..multicam.cache import FrozenBackbone
-from ..weights.pretrained import DEFAULT_WEIGHTS
 from .backbone import build_vit
 
 MODELS.register_module(module=ResNetFeatures)

@@ -13,7 +13,7 @@ from mmengine.registry import MODELS, init_default_scope
 from ..bev.model import BEVModel
 from ..errors import InputError
 from ..fusion.planner import Planner
-from ..weights.classifier import Classifier
+from ..models.classifier import Classifier
 from ..weights.sources import load_checkpoint_meta
 from .configs import require_mmdet, walk
 from .running import FRAME_MODELS, load_strictly

@@ -15,6 +15,7 @@ from ..weights.sources import load_checkpoint_meta
 from .bev import use_frames
 from .classification import use_class_folders
 from .configs import require_mmdet
+from .devices import use_mixed_precision
 from .folder_dataset import use_folder
 from .safety import SafeRunner, latest_checkpoint
 
@@ -33,7 +34,7 @@ def _work_dir(cfg: Config, given: str | None) -> str:
     return given or cfg.get("work_dir") or str(Path("work_dirs", Path(cfg.filename).stem))
 
 
-def _runner(cfg: Config, work_dir: str) -> Runner:
+def _runner(cfg: Config, work_dir: str) -> SafeRunner:
     if cfg.get("default_scope") == "mmdet":
         require_mmdet()
     cfg.work_dir, cfg.launcher = work_dir, "none"
@@ -68,16 +69,14 @@ def train(
     work_dir: str | None = None,
     data: str | None = None,
     resume: str | None = None,
-    amp: bool = False,
+    amp: bool | str = False,
 ) -> Runner:
-    """`resume` is a checkpoint, or "auto" for the latest one in the work folder."""
+    """`resume` is a checkpoint, or "auto" for the latest one in the work folder. `amp` names a dtype."""
     start = cfg.get("load_from")
     if resume is not None:
         cfg.resume, cfg.load_from = True, None if resume == "auto" else resume
     if amp:
-        if not torch.cuda.is_available():
-            raise InputError("--amp needs a GPU: mmengine's AmpOptimWrapper refuses the CPU.")
-        cfg.optim_wrapper.update(type="AmpOptimWrapper", loss_scale="dynamic")
+        use_mixed_precision(cfg, "float16" if amp is True else amp)
     work_dir = _work_dir(cfg, work_dir)
     latest = cfg.get("resume") and (cfg.get("load_from") or latest_checkpoint(work_dir))
     if cfg.get("resume") and not latest:  # nothing to resume yet, so start as the config says
@@ -90,8 +89,7 @@ def train(
     if not latest and cfg.get("load_from") and torch.__version__ < "2.6" and "://" not in cfg.load_from:
         load_checkpoint_meta(Path(cfg.load_from))
     runner = _runner(cfg, work_dir)
-    if latest:
-        runner._load_from = latest  # not in the config, which is saved and may be resumed again
+    runner.resume_from = latest or None
     runner.train()
     return runner
 

@@ -11,6 +11,7 @@ from mmengine.runner import Runner
 
 from ..errors import InputError
 from ..files import atomic_path
+from .devices import DeviceRunner
 
 _AMP_PATIENCE = 20  # steps; the loss scaler skips an occasional overflow by itself
 _ADVICE = "Earlier checkpoints are kept. Lower the learning rate, add warm-up or clip_grad, and --resume."
@@ -31,8 +32,16 @@ class FiniteLoss(Hook):
             raise InputError(f"Not finite at step {runner.iter + 1}: {names}. {_ADVICE}")
 
 
-class SafeRunner(Runner):
+class SafeRunner(DeviceRunner):
     """mmengine writes a checkpoint in place, so a killed run would leave half of one."""
+
+    resume_from: str | None = None  # kept out of the config, which is saved and may be resumed again
+
+    def load_or_resume(self) -> None:
+        if self.resume_from is None:
+            super().load_or_resume()
+        else:
+            self.resume(self.resume_from)
 
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):

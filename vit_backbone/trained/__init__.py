@@ -13,8 +13,8 @@ from ..bev.spec import BEVSpec
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 from ..fusion.planner import Planner, PlannerSpec
+from ..models.vit import ViT
 from ..multicam.backbones import ViTFeatures
-from ..weights.pretrained import ViT
 
 DEMO_HEAD = Path(__file__).with_name("bev.safetensors")
 DEMO_PLANNER = Path(__file__).with_name("planner.safetensors")

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from .dense import is_capturing
-from .spec import RGB
+from .spec import RGB, Grid
 
 
 def check_images(images: Tensor, ranks: tuple[int, ...] = (4, 5)) -> None:
@@ -33,6 +33,13 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     """Pad the bottom and right with zeros, which is the mean colour, so that no pixel moves."""
     below, right = ((side + multiple - 1) // multiple * multiple - side for side in images.shape[-2:])
     return F.pad(images, (0, right, 0, below)) if is_capturing() or below or right else images
+
+
+def fit_image(image: Tensor, size: Grid, crop: Grid | None = None, mode: str = "bilinear") -> Tensor:
+    """A uint8 [3, H, W] image scaled to `size`, whatever its shape, then cut to `crop` about its centre."""
+    image = F.interpolate(image[None], size, mode=mode, antialias=True)[0]
+    top, left = ((whole - part) // 2 for whole, part in zip(size, crop or size))
+    return image[:, top:, left:][:, : (crop or size)[0], : (crop or size)[1]]
 
 
 def normalize(images: Tensor, mean: RGB, std: RGB) -> Tensor:

@@ -7,6 +7,7 @@ from .. import limits
 from ..errors import InputError
 
 RGB = tuple[float, ...]
+Grid = tuple[int, int]  # rows and columns
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..vit.encoder import Encoder
-from ..vit.layout import Grid
 from ..vit.positions import RelativeBias
+from ..vit.spec import Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

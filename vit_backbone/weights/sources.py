@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..files import PathLike, read_json
-from .pickles import load_torch_file
+from ..pickles import load_torch_file
 
 State = dict[str, Tensor]
 _WEIGHTS = (

@@ -1,9 +1,7 @@
 """Info files: mmdet3d 1.x's (`data_list`), and the older kind that BEVFormer uses (`infos`)."""
 
 import pickle
-from collections import OrderedDict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from ...geometry.boxes import Boxes
 from ...geometry.plausibility import check_plausible
 from ...geometry.poses import pose, quaternion_pose, rigid
 from ...geometry.rig import CameraRig
-from ...weights.pickles import numpy_globals
+from ...pickles import SafeUnpickler
 from ..images import read_header
 from .record import FrameRecord, FrameSource, naming
 
@@ -26,28 +24,6 @@ BOX_LAYOUTS = {
 _SCENE_GAP = 2.0  # seconds; files without scene tokens are cut into scenes at longer gaps
 
 
-def _latin1(text: str, encoding: str) -> bytes:
-    return text.encode("latin1")
-
-
-class _PlainData(pickle.Unpickler):
-    allowed = {
-        **numpy_globals(),
-        ("collections", "OrderedDict"): OrderedDict,
-        ("_codecs", "encode"): _latin1,  # how protocol 2 stores bytes
-        **{(module, "bytes"): lambda: b"" for module in ("builtins", "__builtin__")},
-        **{(module, "set"): set for module in ("builtins", "__builtin__")},
-    }
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in self.allowed:
-            raise InputError(
-                f"it refers to {module}.{name}, and loading that could run code. "
-                "Info files may hold only plain and numpy data; remove that entry."
-            )
-        return self.allowed[module, name]
-
-
 class InfoFile(FrameSource):
     def __init__(self, path: Path, box_layout: str | None) -> None:
         self.path, self.box_layout = path, box_layout
@@ -55,7 +31,9 @@ class InfoFile(FrameSource):
         with naming(path):
             try:
                 with path.open("rb") as file:
-                    content = _PlainData(file).load()
+                    content = SafeUnpickler(file).load()
+            except InputError as error:
+                raise InputError(f"{error}. Info files may hold only plain and numpy data.") from error
             except (pickle.UnpicklingError, EOFError, OSError, MemoryError) as error:
                 raise InputError(
                     f"it is cut off or not a pickle ({error}). Copy or create it again."

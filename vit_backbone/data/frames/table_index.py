@@ -8,12 +8,12 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import ijson
 import numpy as np
 from tqdm import tqdm
 
 from ...errors import InputError
 from ...files import atomic_path
-from .json_rows import iter_rows
 
 Index = dict[str, np.ndarray]
 _VERSION = 1
@@ -35,6 +35,19 @@ def load_index(folder: Path) -> Index:
         with contextlib.suppress(InputError), atomic_path(cache) as scratch:
             np.savez(scratch, **index)  # type: ignore[arg-type]
     return index
+
+
+def iter_rows(path: Path) -> Iterator[dict]:
+    """The rows of a JSON list, one at a time. A nuScenes table would take 10 GB if it were parsed whole."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            chunks = iter(lambda: file.read(2**16).encode(), b"")
+            yield from ijson.items(ijson.from_iter(chunks), "item", use_float=True)
+    except OSError as error:
+        raise InputError(f"cannot read the table {path.name}: {error.strerror}.") from error
+    except (ijson.JSONError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path.name} is cut off or not a JSON list ({cause}). Extract it again.") from error
 
 
 def _rows(folder: Path, table: str) -> Iterator[dict]:

@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from ...errors import InputError
 from ...geometry.frame import Frame
+from ...models.vit import ViT
 from ...vit.spec import ViTSpec
-from ...weights.pretrained import ViT
 from .contenders import INFERENCE, TRAINING, Forward
 from .meters import matmul_rate, timed, watch_memory
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...vit.layout import Grid
-from ...weights.pretrained import DEFAULT_WEIGHTS, ViT
+from ...models.vit import DEFAULT_WEIGHTS, ViT
+from ...vit.spec import Grid
 
 Forward = Callable[[Tensor], Tensor]
 Builder = Callable[[Tensor], Forward]  # takes the images [cameras, 3, H, W], and returns a warmed-up model

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...files import PathLike, atomic_path, shipped_configs
-from ...weights.pretrained import DEFAULT_WEIGHTS, ViT
+from ...models.vit import DEFAULT_WEIGHTS, ViT
 from ..configs import difference, load_config, locate_config, source
 from .inputs import swap_normalisation
 from .model import drop_resnet_weights, swap_backbones

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from .. import limits
 from ..errors import InputError
-from .dense import is_capturing
-from .encoder import Encoder
-from .images import check_images, pad_to_multiple
+from ..vit.dense import is_capturing
+from ..vit.encoder import Encoder
+from ..vit.images import check_images, pad_to_multiple
 from .pyramid import PyramidLevel
 
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)

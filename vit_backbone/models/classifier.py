@@ -3,21 +3,14 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..files import PathLike
-from ..vit.layout import Grid
-from .pretrained import ViT
-from .sources import read_checkpoint
-
-
-def fit_image(image: Tensor, size: Grid, crop: Grid | None = None, mode: str = "bilinear") -> Tensor:
-    """A uint8 [3, H, W] image scaled to `size`, whatever its shape, then cut to `crop` about its centre."""
-    image = F.interpolate(image[None], size, mode=mode, antialias=True)[0]
-    top, left = ((whole - part) // 2 for whole, part in zip(size, crop or size))
-    return image[:, top:, left:][:, : (crop or size)[0], : (crop or size)[1]]
+from ..vit.images import fit_image
+from ..vit.spec import Grid
+from ..weights.sources import read_checkpoint
+from .vit import ViT
 
 
 def _sides(size: int | dict[str, int]) -> Grid:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from einops.layers.torch import Rearrange
 from torch import Tensor, nn
 
-from .dense import Dense
+from ..vit.dense import Dense
 
 
 def _doubling(inputs: int, outputs: int) -> Dense:

@@ -11,10 +11,10 @@ from ..errors import InputError
 from ..files import PathLike, atomic_path
 from ..vit import int8
 from ..vit.encoder import Encoder
-from .convert import convert
-from .layout import some
-from .native import SPEC_KEY, decode_spec, encode_spec
-from .sources import State, read_checkpoint
+from ..weights.convert import convert
+from ..weights.layout import some
+from ..weights.native import SPEC_KEY, decode_spec, encode_spec
+from ..weights.sources import State, read_checkpoint
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
 # Fields that may differ between a saved model and the one that loads it.
