@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..bev.cross_attention import BEVCrossAttention
 from ..bev.grid import BEVGrid
 from ..errors import InputError
 from ..files import atomic_path
 from ..geometry.frame import Frame, ImageEdit
+from ..geometry.rig import CameraRig
 from ..models.vit import ViT
 from ..vit.images import fit_image
 from ..vit.spec import Grid
@@ -27,6 +27,7 @@ _WEIGHTS_STORED = 30e6  # of attention, in a page
 _ATTENTION_BYTES = 11e6  # which leaves 4 MB for the rest
 _LEVELS = (31, 15, 7, 3, 1)
 _GRID = BEVGrid(reach=24, cell=1.5, heights=(-0.4, 2.8))
+_PILLAR = 4  # points
 
 
 def _grids(images: Sequence[Tensor], vit: ViT) -> list[Grid]:
@@ -76,15 +77,21 @@ def _ground(frame: Frame, grids: list[Grid], patch: int) -> tuple[dict[str, Any]
     above.draw_rings(10)
     sizes = [(rows * patch, columns * patch) for rows, columns in grids]
     rig = frame.edited([ImageEdit(size, size) for size in sizes]).rig
-    sights = BEVCrossAttention(8, _GRID).sights(
-        [torch.empty(*grid, 0) for grid in grids], rig, patch, None, 1
-    )
-    reads: list[list[list[int]]] = [[[] for _ in range(_GRID.side**2)] for _ in grids]
-    for own, (rows, columns), (cells, anchors, gate) in zip(reads, grids, sights):
-        x, y = (((anchors[..., i] + 1) / 2 * n).long().clamp(0, n - 1) for i, n in enumerate((columns, rows)))
-        for cell, patches, seen in zip(cells.tolist(), y * columns + x, gate > 0):
-            own[cell] = patches[seen].unique().tolist()
-    return {"side": _GRID.side, "reach": _GRID.reach, "picture": jpeg_url(above.image)}, reads
+    return {"side": _GRID.side, "reach": _GRID.reach, "picture": jpeg_url(above.image)}, _reads(rig, patch)
+
+
+def _reads(rig: CameraRig, patch: int) -> list[list[list[int]]]:
+    """A cell's pillar is a few points, spread evenly over the grid's heights."""
+    low, high = _GRID.heights
+    heights = low + (torch.arange(_PILLAR) + 0.5) * (high - low) / _PILLAR
+    pillars = F.pad(_GRID.centres(), (0, 1))[:, None] + F.pad(heights[:, None], (2, 0))
+    pixels, visible = (x.unflatten(1, (-1, _PILLAR)) for x in rig.project(pillars.flatten(0, 1)))
+    reads = []
+    for at, seen, (_, width) in zip(pixels, visible, rig.sizes):
+        column, row = ((at + 0.5) // patch).long().unbind(-1)
+        patches = row * (width // patch) + column
+        reads.append([own[landed].unique().tolist() for own, landed in zip(patches, seen)])
+    return reads
 
 
 @torch.no_grad()
