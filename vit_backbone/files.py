@@ -4,7 +4,7 @@ import importlib.util
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from . import limits
 from .errors import NO_MMDET, InputError
 
 PathLike = str | os.PathLike[str]
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 @contextmanager
@@ -63,12 +64,48 @@ def read_text(path: PathLike, limit: int = limits.JSON_BYTES) -> str:
 
 
 def read_json(path: PathLike) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: PathLike, **options: Any) -> Any:
+    """`path` is for the message, and `options` are those of `json.loads`."""
     try:
-        return json.loads(read_text(path))
+        return json.loads(text, **options)
     except RecursionError as error:
         raise InputError(f"{path} is nested past the limit. Check its brackets.") from error
-    except json.JSONDecodeError as error:
+    except InputError:
+        raise
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from error
+
+
+def walk_files(
+    root: Path, suffixes: tuple[str, ...], skip_folder: Callable[[Path], bool] = lambda folder: False
+) -> Iterator[Path]:
+    """The files under a folder, by name. Links are followed; hidden files and folders are left out."""
+    seen = 0
+    pending: list[tuple[Path, tuple[Path, ...]]] = [(root, ())]
+    while pending:
+        folder, above = pending.pop()
+        if (real := folder.resolve()) in above:  # a link back up
+            continue
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from error
+        seen += len(entries)
+        limits.check_limit(
+            seen, limits.FILES, f"Files in {root}", "Give the folder that holds only the data."
+        )
+        subfolders = []
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                subfolders.append(folder / entry.name)
+            elif entry.name.lower().endswith(suffixes):
+                yield folder / entry.name
+        pending += [(path, (*above, real)) for path in reversed(subfolders) if not skip_folder(path)]
 
 
 def shipped_configs() -> Path:

@@ -11,6 +11,9 @@ JSON_BYTES = 2**31  # of a file that is parsed whole
 INFO_BYTES = 2**33
 YAML_BYTES = 2**26
 XML_BYTES = 2**24
+LABEL_BYTES = 2**24  # of a YOLO or KITTI text file
+FILES = 2**22  # in a folder that is searched, with its subfolders
+CLASSES = 2**16  # that are known only by number
 NESTING = 32
 SPEC = {"width": 2**14, "depth": 256, "mlp_width": 2**17, "patch": 256, "registers": 1024}
 

@@ -1,4 +1,4 @@
-"""A COCO or VOC folder as an mmdet dataset, and a config pointed at one."""
+"""A folder of labelled images as an mmdet dataset, and a config pointed at one."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,12 +8,15 @@ import numpy as np
 from mmengine.config import Config
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
-from mmengine.registry import DATASETS
+from mmengine.registry import DATASETS, METRICS
 
 from ..data.detection import read_split
+from ..data.detection.records import EVERY_CLASS, Annotation
 from ..data.images import read_image
 from ..errors import InputError
 from .configs import walk
+
+_ASSIGNERS_THAT_IGNORE = ("MaxIoUAssigner", "ApproxMaxIoUAssigner", "ATSSAssigner")
 
 
 def _with_our_reader(step: Any) -> Any:
@@ -49,24 +52,50 @@ class DetectionFolder(BaseDataset):
                 "Train with --data FOLDER, and test with the config written to the work folder."
             )
         labels = [list(expected).index(name) for name in split.classes]
+        as_coco = split.category_ids is not None
+        if split.category_ids:
+            self._metainfo["category_ids"] = split.category_ids
+        records = split.records[: self.limit]
+        ids = [record.image_id for record in records]
+        own_ids = len(set(ids) - {None}) == len(ids) and len(set(map(type, ids))) == 1
         return [
             {
                 "img_path": str(record.path),
-                "img_id": index,
+                "img_id": record.image_id if own_ids else index,
                 "height": record.height,
                 "width": record.width,
-                "instances": [
-                    {
-                        "bbox": list(item.box),
-                        "bbox_label": labels[item.label],
-                        "ignore_flag": int(item.ignore),
-                    }
-                    | ({"mask": item.mask} if item.mask else {})
-                    for item in record.annotations
-                ],
+                "instances": _instances(record.annotations, labels, as_coco),
+                "degenerate_instances": _instances(record.degenerate if as_coco else (), labels, as_coco),
             }
-            for index, record in enumerate(split.records[: self.limit])
+            for index, record in enumerate(records)
         ]
+
+
+def _instances(annotations: Sequence[Annotation], labels: list[int], as_coco: bool) -> list[dict]:
+    """mmdet's form. With `as_coco`, scoring also gets each box as the file states it, like pycocotools."""
+    return [
+        {"bbox": list(item.box), "bbox_label": label, "ignore_flag": int(item.ignore)}
+        | ({"mask": item.mask} if item.mask else {})
+        | ({"area": item.area} if item.area else {})
+        | ({"unclipped_bbox": item.unclipped} if item.unclipped and as_coco else {})
+        for item in annotations
+        for label in (labels if item.label == EVERY_CLASS else [labels[item.label]])
+    ]
+
+
+@METRICS.register_module(name="FolderMetric")
+def _folder_metric(**kwargs: Any) -> Any:
+    from .folder_metric import FolderMetric
+
+    return FolderMetric(**kwargs)
+
+
+def _ignore_regions(model: dict) -> None:
+    """mmdet's assigners take an ignored region for background unless they are given a threshold."""
+    assigners = [node for _, node in walk(model) if node.get("type") in _ASSIGNERS_THAT_IGNORE]
+    for assigner in assigners:
+        if assigner.get("ignore_iof_thr", -1) <= 0:
+            assigner["ignore_iof_thr"] = 0.5
 
 
 def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[dict]:
@@ -98,10 +127,24 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
             continue
         pack = _point_at(loader.dataset, root, split, classes)[-1]
         if split != "train":
-            keys = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances")
+            keys = (
+                "img_id",
+                "img_path",
+                "ori_shape",
+                "img_shape",
+                "scale_factor",
+                "instances",
+                "degenerate_instances",
+            )
             pack["meta_keys"] = tuple(dict.fromkeys([*pack.get("meta_keys", ()), *keys]))
             metric = ["bbox", "segm"] if masks else ["bbox"]
-            cfg[f"{split}_evaluator"] = {"type": "CocoMetric", "metric": metric, "classwise": True}
+            old = cfg.get(f"{split}_evaluator")
+            kept = {
+                k: old[k] for k in ("outfile_prefix", "format_only") if isinstance(old, dict) and k in old
+            }
+            cfg[f"{split}_evaluator"] = {"type": "FolderMetric", "metric": metric, "classwise": True, **kept}
+    if train.counts["ignored regions"]:
+        _ignore_regions(cfg.model)
     for _, node in walk(cfg.model):
         if node.get("num_stuff_classes") or node.get("type") == "FusedSemanticHead":
             raise InputError(

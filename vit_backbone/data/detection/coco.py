@@ -1,85 +1,194 @@
-"""COCO folders: the official layout, one folder a split, or a single annotation file."""
+"""COCO: a JSON file for each split, or for each batch of images."""
 
-import re
+import os
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...errors import InputError
-from ...files import read_json
-from .records import Annotation, Split, hold_out, number
+from ...files import parse_json, read_text
+from ..split_names import split_in_path
+from .listing import Listing
+from .records import Annotation, Labels, number
+from .splits import UNSPLIT, Contents, Entry, Group
 
-_WORDS = {"train": "train|training", "val": "val|valid|validation", "test": "test"}
-
-
-def find_coco_files(root: Path) -> list[Path]:
-    files = [p for pattern in ("*", "*/*") for p in sorted(root.glob(pattern)) if p.suffix.lower() == ".json"]
-    return [p for p in files if not p.name.startswith((".", "captions_", "person_keypoints_", "image_info_"))]
-
-
-def _file_of(root: Path, files: list[Path], split: str) -> Path | None:
-    pattern = rf"(?<![a-z])({_WORDS[split]})(?![a-z])"
-    found = [p for p in files if re.search(pattern, p.relative_to(root).as_posix().lower())]
-    if len(found) > 1:
-        raise InputError(f"{root} has several {split} files: {', '.join(map(str, found))}. Keep one.")
-    return found[0] if found else None
+_SECTIONS = ("images", "annotations", "categories")
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
+_BESIDE_INSTANCES = ("panoptic_", "stuff_", "labels_")  # other tasks, if there is an instances_ file
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError)
 
 
-def _image_path(root: Path, source: Path, name: str) -> Path:
-    subset = source.stem.removeprefix("instances_")
+def _compact(item: dict[str, Any]) -> dict[str, Any]:
+    """Polygons are most of a file, and take a quarter of the memory as arrays."""
+    polygons = item.get("segmentation")
+    if polygons and isinstance(polygons, list):
+        try:
+            nested = polygons if isinstance(polygons[0], list) else [polygons]
+            item["segmentation"] = [np.array(polygon, float).ravel() for polygon in nested if polygon]
+        except (TypeError, ValueError, OverflowError):
+            item["segmentation"] = None  # a box detector does not need it; a mask detector refuses the data
+    return item
+
+
+def _load(path: Path) -> dict[str, Any] | None:
+    """None for JSON of another kind."""
+    text = read_text(path)
+    if not any(f'"{section}"' in text for section in _SECTIONS):
+        return None
+    content = parse_json(text, path, object_hook=_compact)
+    return content if isinstance(content, dict) and len(content.keys() & set(_SECTIONS)) > 1 else None
+
+
+def _load_files(listing: Listing) -> tuple[dict[Path, dict[str, Any]], list[Path]]:
+    """The COCO files with their contents, and the other JSON files. Deep ones count if no others do."""
+    paths = listing.ending(".json")
+    has_instances = any(path.name.startswith("instances_") for path in paths)
+    paths = [p for p in paths if not p.name.startswith(_OTHER_TASKS + _BESIDE_INSTANCES * has_instances)]
+    files: dict[Path, dict[str, Any]] = {}
+    for deep in (False, True):
+        splits = {split_in_path(listing.parts(path)) for path in files}
+        for path in paths:
+            split = split_in_path(listing.parts(path))
+            wanted = not splits or (split is not None and split not in splits)
+            if (len(listing.parts(path)) > 2) == deep and wanted and (content := _load(path)):
+                files[path] = content
+    return files, [path for path in paths if path not in files]
+
+
+def _invalid(source: Path, error: Exception, where: str = "") -> InputError:
+    cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
+    return InputError(f"{source} is not valid COCO: {where}{cause}.")
+
+
+def _find_image(listing: Listing, source: Path, name: str) -> Path | None:
+    root, subset = listing.root, source.stem.removeprefix("instances_")
     name = name.replace("\\", "/")
-    for folder in (root / subset, root / "images" / subset, source.parent, root / "images", root):
-        if (folder / name).is_file():
-            return folder / name
-    raise InputError(f"{source} lists {name}, which is not in {root}, images/, {subset}/ or beside the file.")
+    for folder in ((root, subset), (root, "images", subset), (source.parent,)):
+        if os.path.isfile(path := os.path.join(*folder, name)):
+            return Path(os.path.normpath(path)) if ".." not in root.parts else Path(path)
+    found = listing.image_named(name, source)
+    return found or next((p / name for p in (root / "images", root) if os.path.isfile(p / name)), None)
 
 
-def _categories(content: dict[str, Any]) -> dict[str, str]:
-    return {str(category["id"]): str(category["name"]) for category in content["categories"]}
+def _category_names(content: dict[str, Any]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for category in content["categories"]:
+        key, name = str(category["id"]), category["name"]
+        if not isinstance(name, str | int) or name == "":
+            raise ValueError(f"category {key} has no name")
+        if names.setdefault(key, str(name)) != str(name):
+            raise ValueError(f"the categories {names[key]!r} and {name!r} have the same id, {key}")
+    return names
 
 
-def read_coco(root: Path, files: list[Path], split: str) -> Split:
-    train = _file_of(root, files, "train") or (files[0] if len(files) == 1 else None)
-    if train is None:
-        raise InputError(f"Which of {', '.join(map(str, files))} is for training? Put 'train' in its name.")
-    val = _file_of(root, files, "val")
-    source = {"train": train, "val": val, "test": _file_of(root, files, "test") or val}[split] or train
-    shared = source == train and val in (None, train)
-    content = read_json(source)
+def _annotation(item: dict[str, Any], names: dict[str, str], label_of: dict[str, int]) -> Annotation:
+    if (name := names.get(str(item["category_id"]))) is None:
+        raise ValueError(f"its category_id, {item['category_id']!r}, is not among the categories")
+    if name not in label_of:
+        raise ValueError(
+            f"its class, {name!r}, is not among the training file's ({', '.join(label_of):.200}). "
+            "Rename it, or add it to that file's categories"
+        )
+    if not isinstance(item["bbox"], list) or len(item["bbox"]) != 4:
+        raise ValueError(f"its bbox is {item['bbox']!r:.80}, not [x, y, width, height]")
+    x, y, w, h = map(number, item["bbox"])
+    crowd = bool(number(item.get("iscrowd") or 0))
+    area = number(item.get("area") or 0) or None  # tools write 0 or null where they did not measure it
+    return Annotation((x, y, x + w, y + h), label_of[name], crowd, item.get("segmentation"), area)
+
+
+def _labels(source: Path, image: dict[str, Any], annotations: list[Annotation], faults: list) -> Labels:
+    if faults:
+        raise faults[0]
     try:
-        names = _categories(content)
-        classes = list(dict.fromkeys(_categories(content if source == train else read_json(train)).values()))
-        images = content["images"]
-        found = _annotations(content, names, classes)
-        if shared:
-            chosen = hold_out([image["file_name"] for image in images], split)
-            images = [image for image in images if image["file_name"] in chosen]
-        result = Split(classes, f"{source} {split}" + (" (a fifth is held out)" if shared else ""))
-        for image in images:
-            stated = number(image.get("height") or 0), number(image.get("width") or 0)
-            result.add(_image_path(root, source, image["file_name"]), stated, found[str(image["id"])], source)
+        size = number(image.get("height") or 0), number(image.get("width") or 0)
+    except ValueError as error:
+        raise _invalid(source, error, f"the size of {image['file_name']}: ") from error
+    return Labels(annotations, size, image["id"] if isinstance(image["id"], int) else str(image["id"]))
+
+
+def _entries(
+    listing: Listing, source: Path, content: dict[str, Any], label_of: dict[str, int]
+) -> list[Entry]:
+    names = _category_names(content)
+    by_image: dict[str, list[Annotation]] = {}
+    for image in content["images"]:
+        if str(image["id"]) in by_image:
+            raise ValueError(f"two images have the same id, {image['id']}")
+        by_image[str(image["id"])] = []
+    faults = [] if "annotations" in content else [_invalid(source, KeyError("annotations"))]
+    for index, item in enumerate(content.pop("annotations", ())):
+        try:
+            if str(item["image_id"]) not in by_image:
+                raise ValueError(f"its image_id, {item['image_id']!r}, is not among the images")
+            by_image[str(item["image_id"])].append(_annotation(item, names, label_of))
+        except _FAULTS as error:
+            called = item["id"] if isinstance(item, dict) and "id" in item else f"number {index + 1}"
+            faults.append(_invalid(source, error, f"annotation {called}: "))
+            break
+    return [
+        Entry(
+            image["file_name"],
+            _find_image(listing, source, image["file_name"]),
+            source,
+            partial(_labels, source, image, by_image[str(image["id"])], faults),
+        )
+        for image in content["images"]
+    ]
+
+
+def _category_ids(content: dict[str, Any]) -> dict[str, int]:
+    """Of two categories with one name, as Roboflow writes them, the one that boxes use."""
+    items = [item for item in content.get("annotations", ()) if isinstance(item, dict)]
+    used = {str(item.get("category_id")) for item in items}
+    names = sorted(_category_names(content).items(), key=lambda pair: pair[0] in used)
+    return {name: int(key) for key, name in names if key.isdecimal()}
+
+
+def _rotation_warning(source: Path, content: dict[str, Any]) -> list[str]:
+    """CVAT writes a rotated box as the upright one, and an angle beside it."""
+    items = [item for item in content.get("annotations", ()) if isinstance(item, dict)]
+    turned = [i for i in items if isinstance(i.get("attributes"), dict) and i["attributes"].get("rotation")]
+    if not turned:
+        return []
+    return [
+        f"{source} has {len(turned)} rotated boxes, such as annotation {turned[0].get('id')}. "
+        "Their rotation is not applied; label them upright, or as polygons."
+    ]
+
+
+def read_coco(listing: Listing) -> Contents | None:
+    files, others = _load_files(listing)
+    if not files:
+        return None
+    by_split = defaultdict(list)
+    for path in files:
+        by_split[split_in_path(listing.parts(path)) or UNSPLIT].append(path)
+    training = next((by_split[s] for s in ("train", "trainval", UNSPLIT) if s in by_split), list(files))
+    warnings = [
+        f"{path} is not read: it is not a COCO file with images, annotations and categories."
+        for path in others
+        if split_in_path([path.stem]) not in (None, *by_split)
+    ]
+    label_of: dict[str, int] = {}
+    groups = {}
+    try:
+        for source in training:
+            for name in _category_names(files[source]).values():
+                label_of.setdefault(name, len(label_of))
+        for split, paths in by_split.items():
+            origin = ", ".join("/".join(listing.parts(path)) for path in paths)
+            groups[split] = Group(origin, category_ids={})
+            for source in paths:
+                content = files.pop(source)
+                warnings += _rotation_warning(source, content)
+                groups[split].category_ids = _category_ids(content) if len(paths) == 1 else {}
+                groups[split].entries += _entries(listing, source, content, label_of)
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
-        cause = f"the field {error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{source} is not valid COCO: {cause}.") from error
-    return result
-
-
-def _annotations(content: Any, names: dict[str, str], classes: list[str]) -> dict[str, list[Annotation]]:
-    ids = {str(image["id"]) for image in content["images"]}
-    if len(ids) < len(content["images"]):
-        raise ValueError("two images have the same id")
-    found = defaultdict(list)
-    for item in content["annotations"]:
-        name = names.get(str(item["category_id"]))
-        if name not in classes or str(item["image_id"]) not in ids:
-            raise ValueError(
-                f"annotation {item.get('id')} has an image_id that is not listed, "
-                "or a category that the training file lacks"
-            )
-        x, y, w, h = map(number, item["bbox"])
-        crowd = bool(number(item.get("iscrowd") or 0))
-        annotation = Annotation((x, y, x + w, y + h), classes.index(name), crowd, item.get("segmentation"))
-        found[str(item["image_id"])].append(annotation)
-    return found
+    except _FAULTS as error:
+        raise _invalid(source, error) from error
+    return Contents("COCO", list(label_of), groups, warnings)

@@ -1,83 +1,78 @@
-"""Pascal VOC folders."""
+"""Pascal VOC: an XML file for each image."""
 
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from ... import limits
 from ...errors import InputError
-from ...files import check_file_size, read_text
-from ..images import list_images
-from .records import Annotation, Split, hold_out, number
+from ...files import check_file_size
+from .listing import Listing
+from .records import Annotation, Labels, number
+from .splits import Contents, Entry, group_images
 
-_Objects = list[tuple[str, tuple[float, ...], bool]]
-
-
-def _child(folder: Path, *names: str) -> Path | None:
-    return next((p for p in sorted(folder.iterdir()) if p.name.lower() in names and p.is_dir()), None)
+_FIELDS = ("name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
 
 
-def _xml_files(folder: Path) -> dict[str, Path]:
-    return {p.stem: p for p in sorted(folder.iterdir()) if p.suffix.lower() == ".xml" and p.name[0] != "."}
+class _File(NamedTuple):
+    image_name: str
+    size: tuple[float, float]
+    objects: list[tuple[str, tuple[float, ...], bool]]  # class, box, and whether it is marked difficult
 
 
-def find_voc_folder(root: Path) -> Path | None:
-    folder = _child(root, "annotations") or root
-    return folder if _xml_files(folder) else None
-
-
-def _parse(path: Path) -> tuple[tuple[float, float], _Objects]:
+def _parse(path: Path) -> _File | None:
+    """None for XML of another kind."""
     check_file_size(path, limits.XML_BYTES)
     try:
-        tree = ElementTree.parse(path)
-        height, width = (number(tree.findtext(f"size/{side}") or 0) for side in ("height", "width"))
+        tree = ElementTree.parse(path).getroot()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{path} is not a valid VOC annotation: {error}. Mend it, or save it as UTF-8 "
+            'with encoding="utf-8" in its first line.'
+        ) from error
+    if tree.tag != "annotation" and tree.find("object") is None and tree.find("size") is None:
+        return None
+    try:
+        height, width = (number((tree.findtext(f"size/{s}") or "").strip() or 0) for s in ("height", "width"))
         objects = []
-        for item in tree.findall("object"):
-            fields = ["name", *(f"bndbox/{edge}" for edge in ("xmin", "ymin", "xmax", "ymax"))]
-            name, *edges = texts = [(item.findtext(field) or "").strip() for field in fields]
+        for item in tree.findall("object") + tree.findall("objects/object"):
+            name, *edges = texts = [(item.findtext(field) or "").strip() for field in _FIELDS]
             if not all(texts):
-                raise ValueError(f"an object has no {fields[texts.index('')]}")
+                raise ValueError(f"object {len(objects) + 1} has no {_FIELDS[texts.index('')]}")
             difficult = (item.findtext("difficult") or "").strip().lower() in ("1", "true")
             objects.append((name, tuple(number(edge) - 1 for edge in edges), difficult))  # VOC counts from 1
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+    except ValueError as error:
         raise InputError(f"{path} is not a valid VOC annotation: {error}.") from error
-    return (height, width), objects
+    return _File((tree.findtext("filename") or "").strip(), (height, width), objects)
 
 
-def _names(root: Path, available: list[str], split: str) -> tuple[list[str], str]:
-    lists = {p.stem.lower(): p for p in (root / "ImageSets" / "Main").glob("*.[tT][xX][tT]")}
-
-    def listed(name: str) -> list[str]:
-        return [line.strip() for line in read_text(lists[name]).splitlines() if line.strip()]
-
-    if split == "test" and "test" in lists:
-        return listed("test"), lists["test"].name
-    if "val" in lists and split != "train":
-        return listed("val"), lists["val"].name
-    if "val" in lists and "train" in lists:
-        return listed("train"), lists["train"].name
-    pool = next((listed(name) for name in ("trainval", "train") if name in lists), available)
-    pool = sorted(set(pool) - set(listed("test") if "test" in lists else ()))
-    if "val" in lists:
-        return sorted(set(pool) - set(listed("val"))), "the images outside val.txt and test.txt"
-    return sorted(hold_out(pool, split)), "no val.txt, so a fifth is held out"
+def _labels(file: _File, label_of: dict[str, int]) -> Labels:
+    return Labels([Annotation(box, label_of[name], hard) for name, box, hard in file.objects], file.size)
 
 
-def read_voc(root: Path, annotations: Path, split: str) -> Split:
-    files = _xml_files(annotations)
-    parsed = {name: _parse(path) for name, path in files.items()}
-    folder = _child(root, "jpegimages", "images") or root
-    images = {path.stem: path for path in list_images(folder)}
-    names, origin = _names(root, list(files), split)
-    classes = sorted({name for _, objects in parsed.values() for name, _, _ in objects})
-    result = Split(classes, f"{root} {split} ({origin})")
-    for entry in names:
-        name = entry if entry in images else Path(entry).stem
-        if name not in images or name not in files:
-            what, where = ("image", folder) if name not in images else ("XML file", annotations)
-            raise InputError(f"{where} has no {what} called {entry!r}. Add it, or take it out of the split.")
-        stated, objects = parsed[name]
-        boxes = [Annotation(box, classes.index(label), difficult) for label, box, difficult in objects]
-        result.add(images[name], stated, boxes, files[name])
-    if unlabelled := set(images) - set(files):
-        result.counts["images of the folder left out for having no XML file"] = len(unlabelled)
-    return result
+def has_standard_layout(listing: Listing) -> bool:
+    """Whether XML files lie in `Annotations/` or at the top."""
+    folders = {"/".join(listing.parts(path)[:-1]).lower() for path in listing.ending(".xml")}
+    return bool(folders & {"", "annotations"})
+
+
+def read_voc(listing: Listing) -> Contents | None:
+    files = {path: file for path in listing.ending(".xml") if (file := _parse(path))}
+    if not files:
+        return None
+    classes = sorted({name for file in files.values() for name, _, _ in file.objects})
+    label_of = {name: label for label, name in enumerate(classes)}
+    entries = [
+        Entry(
+            path.stem,
+            listing.image_of(path, file.image_name) or listing.image_named(file.image_name, path),
+            path,
+            partial(_labels, file, label_of),
+        )
+        for path, file in files.items()
+    ]
+    entries.sort(key=lambda entry: entry.name)
+    return Contents("VOC", classes, group_images(listing, entries))

@@ -1,0 +1,111 @@
+"""What `--data` scores and trains on: the user's own ids and areas, and regions that are ignored."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import write_coco
+from mmengine.registry import DATASETS, METRICS
+from PIL import Image
+
+from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.openmmlab.folder_dataset import use_folder
+
+RETINANET = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"
+
+
+def score(root, found, **options):
+    """`found` gives an image's predictions as rows of left, top, right, bottom, score and label."""
+    cfg = load_config(RETINANET)
+    use_folder(cfg, str(root))
+    dataset = DATASETS.build({**cfg.val_dataloader.dataset, "pipeline": []})
+    metric = METRICS.build({**cfg.val_evaluator, **options})
+    metric.dataset_meta = dataset.metainfo
+    for image in map(dataset.get_data_info, range(len(dataset))):
+        rows = torch.tensor(found(image), dtype=torch.float32)
+        sample = image | {"ori_shape": (image["height"], image["width"])}
+        sample = {
+            key: sample[key] for key in cfg.val_dataloader.dataset.pipeline[-1].meta_keys if key in sample
+        }
+        predicted = {"bboxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5].long()}
+        metric.process({}, [sample | {"pred_instances": predicted}])
+    return metric.evaluate(len(dataset))
+
+
+def test_scores_equal_pycocotools_on_the_users_file(tmp_path):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    path = write_coco(tmp_path / "set", images=6) / "annotations/instances_val2017.json"
+    content = json.loads(path.read_text())
+    for image, item in zip(content["images"], content["annotations"]):
+        image["id"] = item["image_id"] = 900 - 7 * image["id"]
+    first, second, third, *_ = content["annotations"]
+    first["area"] = second["area"] = 700  # small, although the box is medium
+    third["bbox"][2] = 150  # past the edge
+    content["annotations"].append(first | {"id": 50, "bbox": [3, 3, 0, 9]})
+    path.write_text(json.dumps(content))
+    rng = np.random.default_rng(0)
+
+    def found(image):
+        item = image["instances"][0]
+        noise = 6 * item["bbox_label"] + 2
+        return [[*(item["bbox"] + rng.uniform(-noise, noise, 4)), rng.uniform(), item["bbox_label"]]]
+
+    ours = score(tmp_path / "set", found, outfile_prefix=str(tmp_path / "out"))
+    truth = COCO(path)
+    theirs = COCOeval(truth, truth.loadRes(str(tmp_path / "out.bbox.json")), "bbox")
+    theirs.evaluate(), theirs.accumulate(), theirs.summarize()
+    keys = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
+    assert [ours[f"coco/bbox_{key}"] for key in keys] == pytest.approx(theirs.stats[:6], abs=6e-4)
+    green, red = theirs.eval["precision"][..., 0, -1].mean((0, 1))  # in the order of their ids, 3 and 7
+    assert (ours["coco/green_precision"], ours["coco/red_precision"]) == pytest.approx((green, red), abs=6e-4)
+    assert abs(green - red) > 0.02 and theirs.stats[3] > 0
+
+
+@pytest.fixture
+def kitti(tmp_path):
+    line = "{} 0.00 0 -1.57 {} 2.85 2.63 12.34 0.47 1.49 69.44 -1.56\n"
+    boxes = {"Car": "2 2 22 22", "Person_sitting": "2 30 22 50", "DontCare": "64 0 128 64"}
+    for folder in ("image_2", "label_2", "calib"):
+        (tmp_path / "training" / folder).mkdir(parents=True)
+    for index in range(5):
+        Image.new("RGB", (128, 64), "white").save(tmp_path / f"training/image_2/{index:06}.png")
+        (tmp_path / f"training/label_2/{index:06}.txt").write_text(
+            "".join(line.format(*b) for b in boxes.items())
+        )
+        (tmp_path / f"training/calib/{index:06}.txt").write_text("P0:" + " 1.0" * 12)
+    return tmp_path
+
+
+def test_a_detection_in_a_dontcare_region_costs_nothing_in_any_class(kitti):
+    right = [[2, 2, 22, 22, 0.5, 0], [2, 30, 22, 50, 0.5, 1]]
+    inside, outside = ([[x, 5, x + 20, 25, 0.9, label] for label in (0, 1)] for x in (70, 30))
+    assert score(kitti, lambda image: right + inside)["coco/bbox_mAP"] == 1
+    assert score(kitti, lambda image: right + outside)["coco/bbox_mAP"] == 0.5
+
+
+def training_sample(root, config):
+    from mmengine.registry import init_default_scope
+
+    init_default_scope("mmdet")
+    cfg = load_config(config)
+    use_folder(cfg, str(root))
+    steps = [s for s in cfg.train_dataloader.dataset.pipeline if s.type.startswith(("Load", "Pack"))]
+    return cfg, DATASETS.build({**cfg.train_dataloader.dataset, "pipeline": steps})[0]
+
+
+def test_an_anchor_in_a_dontcare_region_is_not_background(kitti):
+    from mmdet.registry import TASK_UTILS
+    from mmengine.structures import InstanceData
+
+    cfg, sample = training_sample(kitti, RETINANET)
+    anchors = torch.tensor([[2.0, 2, 22, 22], [2, 30, 22, 50], [30, 5, 50, 25], [70, 5, 90, 25]])
+    truth = sample["data_samples"]
+    for instances in (truth.gt_instances, truth.ignored_instances):
+        instances.bboxes = instances.bboxes.tensor
+    assigner = TASK_UTILS.build(cfg.model.train_cfg.assigner)
+    assigned = assigner.assign(InstanceData(priors=anchors), truth.gt_instances, truth.ignored_instances)
+    assert assigned.gt_inds.tolist() == [1, 2, 0, -1]
+    assert cfg.model.bbox_head.num_classes == 2 and sample["inputs"].min() == 255
