@@ -34,7 +34,12 @@ _VAL = (
     "3 12-18 35-36 38-39 92-110 221 268-278 329-332 344-346 519-524 552-565 625-627 629-630 632-638 770-771 "
     "775 777-778 780-784 794-800 802 904-917 919-931 962-963 966-969 971-972 1059-1073"
 )
-_MINI_VAL = "103 916"
+_MINI = {"train": "61 553 655 757 796 1077 1094 1100", "val": "103 916"}
+OFFICIAL_SPLITS = {
+    "v1.0-trainval": ("train", "val", "mini_train", "mini_val"),
+    "v1.0-mini": ("train", "val", "mini_train", "mini_val"),
+    "v1.0-test": ("test",),
+}
 
 
 def attribute_from_speed(label: str, speed: float) -> str:
@@ -50,13 +55,21 @@ def attribute_from_speed(label: str, speed: float) -> str:
 
 
 def official_split(split: str, scenes: list[str], version: str) -> list[str]:
-    if version == "v1.0-test" and split == "test":
-        return scenes
-    name = split.removeprefix("mini_")
-    if version not in ("v1.0-trainval", "v1.0-mini") or name not in ("train", "val"):
+    """Those of `scenes` that are in the split. In v1.0-mini, `train` and `val` mean the mini splits."""
+    if split not in OFFICIAL_SPLITS.get(version, ()):
         raise InputError(
             f'there is no split {split!r}. List its scenes in splits.json: {{"{split}": [NAMES]}}.'
         )
-    spans = [part.split("-") for part in (_MINI_VAL if version == "v1.0-mini" else _VAL).split()]
-    val = {f"scene-{n:04d}" for span in spans for n in range(int(span[0]), int(span[-1]) + 1)}
+    if split == "test":
+        return scenes
+    name = split.removeprefix("mini_")
+    if version == "v1.0-trainval" and name != split:
+        listed = _scene_names(_MINI[name])
+        return [scene for scene in scenes if scene in listed]
+    val = _scene_names(_MINI["val"] if version == "v1.0-mini" else _VAL)
     return [scene for scene in scenes if (scene in val) == (name == "val")]
+
+
+def _scene_names(numbers: str) -> set[str]:
+    spans = [part.split("-") for part in numbers.split()]
+    return {f"scene-{n:04d}" for span in spans for n in range(int(span[0]), int(span[-1]) + 1)}

@@ -60,7 +60,12 @@ class Boxes:
 
 def corners(values: np.ndarray) -> np.ndarray:
     """[K, 7+] to [K, 8, 3]."""
-    x, y, z = np.moveaxis(_SIGNS * values[:, None, 3:6] / 2, -1, 0)
+    return box_points(values, _SIGNS)
+
+
+def box_points(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """[K, P, 3]: the points of each box at `places` [P, 3], from -1 to 1 along length, width and height."""
+    x, y, z = np.moveaxis(places * values[:, None, 3:6] / 2, -1, 0)
     cos, sin = np.cos(values[:, 6:7]), np.sin(values[:, 6:7])
     return np.stack([x * cos - y * sin, x * sin + y * cos, z], -1) + values[:, None, :3]
 

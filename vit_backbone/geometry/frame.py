@@ -32,9 +32,14 @@ class Frame:
     world_from_ego: np.ndarray | None = None
     token: str = ""
     scene: str = ""
+    # Where objects may be that are not annotated: boxes in the ego frame, and for each camera [R, 4]
+    # left, top, right and bottom in pixels.
+    ignored_boxes: Boxes = field(default_factory=Boxes.of)
+    ignored_regions: tuple[np.ndarray, ...] = ()
 
     def __post_init__(self) -> None:
         check_sizes(self.images, self.rig)
+        object.__setattr__(self, "ignored_regions", regions_by_camera(self.ignored_regions, self.rig))
 
     @property
     def boxes(self) -> Tensor:
@@ -44,7 +49,9 @@ class Frame:
     def edited(self, edits: Sequence[ImageEdit]) -> "Frame":
         """The one place where images are resized, cropped, padded or flipped."""
         images, maps = zip(*(_edit(image, edit) for image, edit in zip(self.images, edits, strict=True)))
-        return replace(self, images=images, rig=self.rig.warped(torch.stack(maps), [e.size for e in edits]))
+        rig = self.rig.warped(torch.stack(maps), [edit.size for edit in edits])
+        regions = tuple(map(_edit_regions, self.ignored_regions, maps, rig.sizes))
+        return replace(self, images=images, rig=rig, ignored_regions=regions)
 
     def resized(self, size: Size) -> "Frame":
         """Every image scaled to (height, width)."""
@@ -52,13 +59,29 @@ class Frame:
 
     def select(self, cameras: Sequence[int | str]) -> "Frame":
         rig = self.rig.select(cameras)
-        return replace(self, rig=rig, images=tuple(self.images[self.rig.names.index(n)] for n in rig.names))
+        kept = [self.rig.names.index(name) for name in rig.names]
+        images, regions = tuple(self.images[i] for i in kept), tuple(self.ignored_regions[i] for i in kept)
+        return replace(self, rig=rig, images=images, ignored_regions=regions)
 
     def moved(self, new_from_ego: np.ndarray) -> "Frame":
         """The same images, with the cameras and boxes in another ego frame."""
         world = None if self.world_from_ego is None else self.world_from_ego @ np.linalg.inv(new_from_ego)
-        boxes = self.annotations.moved(new_from_ego)
-        return replace(self, rig=self.rig.moved(new_from_ego), annotations=boxes, world_from_ego=world)
+        return replace(
+            self,
+            rig=self.rig.moved(new_from_ego),
+            annotations=self.annotations.moved(new_from_ego),
+            world_from_ego=world,
+            ignored_boxes=self.ignored_boxes.moved(new_from_ego),
+        )
+
+
+def regions_by_camera(regions: Sequence[np.ndarray], rig: CameraRig) -> tuple[np.ndarray, ...]:
+    """One array [R, 4] for each camera, also where no regions were given."""
+    if not any(len(own) for own in regions):
+        return (np.zeros((0, 4)),) * len(rig)
+    if len(regions) != len(rig) or any(len(own) and np.shape(own)[1:] != (4,) for own in regions):
+        raise InputError(f"ignored_regions must hold one array [R, 4] for each of the {len(rig)} cameras.")
+    return tuple(np.asarray(own, float).reshape(-1, 4) for own in regions)
 
 
 def check_sizes(images: Sequence[Tensor], rig: CameraRig) -> None:
@@ -70,6 +93,14 @@ def check_sizes(images: Sequence[Tensor], rig: CameraRig) -> None:
                 f"The image of {name} is {list(image.shape)}, but its camera is calibrated for {[3, *size]}. "
                 "Resize with frame.resized(), which updates the rig too."
             )
+
+
+def _edit_regions(regions: np.ndarray, new_from_old: Tensor, size: Size) -> np.ndarray:
+    """Cut to the new image. Those that fall outside it are dropped."""
+    matrix = new_from_old.numpy()
+    ends = np.sort(regions.reshape(-1, 2, 2) @ matrix[:2, :2].T + matrix[:2, 2], axis=1)
+    ends = ends.clip(-0.5, np.array(size[::-1]) - 0.5)
+    return ends[(ends[:, 1] > ends[:, 0]).all(1)].reshape(-1, 4)
 
 
 def _edit(image: Tensor, edit: ImageEdit) -> tuple[Tensor, Tensor]:

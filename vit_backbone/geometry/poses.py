@@ -1,5 +1,6 @@
 """Rigid transforms as 4x4 float64 matrices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ def numbers(value: Any, name: str, *shapes: tuple[int, ...]) -> np.ndarray:
     """Finite numbers in one of `shapes`. They may come flat, or as strings."""
     try:
         array = np.array(np.asarray(value), dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must hold numbers, in rows of equal length.") from error
     if not np.isfinite(array).all():
         raise InputError(f"{name} holds NaN, infinity or an empty value. Give finite numbers.")
@@ -57,12 +58,21 @@ def rotation_quaternion(rotation: np.ndarray) -> list[float]:
 
 
 def quaternion_pose(wxyz: Any, translation: Any, name: str) -> np.ndarray:
-    quaternion = numbers(wxyz, f"{name}'s quaternion", (4,))
-    if abs(np.linalg.norm(quaternion) - 1) > 2 * _TOLERANCE:
-        raise InputError(
-            f"{name} is not a rotation: its quaternion has length {np.linalg.norm(quaternion):.3g}."
-        )
-    return pose(quaternion_rotation(quaternion), numbers(translation, f"{name}'s translation", (3,)))
+    parts = numbers(wxyz, f"{name}'s quaternion", (4,)), numbers(translation, f"{name}'s translation", (3,))
+    return quaternion_poses(np.concatenate(parts)[None], [name])[0]
+
+
+def quaternion_poses(rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Rows [N, 7] of w, x, y, z and a translation, to checked poses [N, 4, 4]."""
+    lengths, finite = np.linalg.norm(rows[:, :4], axis=1), np.isfinite(rows).all(1)
+    for name, length, is_finite in zip(names, lengths, finite):
+        if not is_finite:
+            raise InputError(f"{name} holds NaN, infinity or an empty value. Give finite numbers.")
+        if abs(length - 1) > 2 * _TOLERANCE:
+            raise InputError(f"{name} is not a rotation: its quaternion has length {length:.3g}.")
+    matrices = np.tile(np.eye(4), (len(rows), 1, 1))
+    matrices[:, :3, :3], matrices[:, :3, 3] = quaternion_rotation(rows[:, :4]), rows[:, 4:]
+    return matrices
 
 
 def yaw_pose(x: float, y: float, yaw: float, z: float = 0.0) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Calibrated multi-camera frames, from nuScenes tables, info files or rig files."""
+"""Calibrated multi-camera frames, from nuScenes tables, KITTI's folders, info files or rig files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,12 +6,18 @@ from pathlib import Path
 from ...errors import InputError
 from ...files import PathLike
 from ...geometry.frame import Frame
-from .infos import InfoFile
+from . import infos, kitti, tables
 from .record import FrameRecord, FrameSource
 from .rig_file import RigFile
-from .tables import Tables
 
-_OFFICIAL = {"train": "v1.0-trainval", "val": "v1.0-trainval", "test": "v1.0-test"}
+# The folders of a nuScenes root in which each official split is looked for.
+_OFFICIAL = {
+    "train": ["v1.0-trainval"],
+    "val": ["v1.0-trainval"],
+    "test": ["v1.0-test"],
+    "mini_train": ["v1.0-mini", "v1.0-trainval"],
+    "mini_val": ["v1.0-mini", "v1.0-trainval"],
+}
 RIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -20,54 +26,89 @@ def open_frames(
 ) -> Sequence[FrameRecord]:
     """The frames of a source, scene by scene and in time order, without reading their images.
 
-    `split` picks scenes from raw tables. `box_layout` says how an older info file stores its boxes.
+    `path` is a nuScenes root, a KITTI root, an info file or a rig file. `split` picks one of the source's
+    splits. `box_layout` says how an older info file stores its boxes.
     """
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give an info file, a nuScenes root or a rig file.")
-    if split in _OFFICIAL and (path / _OFFICIAL[split]).is_dir():
-        path /= _OFFICIAL[split]
+    path = _existing(path)
+    if versions := [path / name for name in _OFFICIAL.get(str(split), []) if (path / name).is_dir()]:
+        path = versions[0]
     source: FrameSource
-    if path.is_dir() and (
-        tables := _only([*path.glob("sample_data.json")] or [*path.glob("*/sample_data.json")])
-    ):
-        source = Tables(tables.parent, split)
+    if folder := _only(_table_folders(path)):
+        source = tables.Tables(folder, split)
+    elif _is_kitti(path):
+        source = kitti.Kitti(path, split)
     elif path.is_dir():
-        found = _only(
-            [
-                p
-                for p in path.iterdir()
-                if p.suffix.lower() in (".pkl", ".yaml", ".yml") or p.name == "rig.json"
-            ]
-        )
-        if found is None:
-            raise InputError(f"{path} holds no nuScenes tables, info file (.pkl) or rig file (.yaml).")
+        if split is not None and (own := infos.split_files(path).get(split)):
+            return open_frames(own, box_layout=box_layout)
+        if (found := _only(_source_files(path))) is None:
+            raise InputError(
+                f"{path} holds no nuScenes tables, info file (.pkl), rig file (.yaml) or KITTI folders "
+                "(training/image_2 and training/calib)."
+            )
         return open_frames(found, split=split, box_layout=box_layout)
-    elif split is not None:
-        raise InputError(f"{path} is one split already. Set split to None; it is for raw tables.")
     elif path.suffix.lower() == ".pkl":
-        source = InfoFile(path, box_layout)
+        if split is not None:
+            raise InputError(f"{path} is one split already. Set split to None.")
+        source = infos.InfoFile(path, box_layout)
     elif path.suffix.lower() in RIG_SUFFIXES:
-        source = RigFile(path)
+        source = RigFile(path, split)
     else:
-        raise InputError(f"{path} is not an info file (.pkl), a rig file (.yaml, .json) or a nuScenes root.")
+        raise InputError(f"{path} is not an info file (.pkl), a rig file (.yaml, .json) or a dataset's root.")
     if not source:
         raise InputError(f"{path} has no frames{f' in the split {split!r}' if split else ''}.")
     return source
 
 
+def list_splits(path: PathLike) -> list[str]:
+    """The names that `open_frames` takes as this source's `split`."""
+    path = _existing(path)
+    if folders := _table_folders(path):
+        return sorted({split for folder in folders for split in tables.list_splits(folder)})
+    if _is_kitti(path):
+        return list(kitti.split_files(path))
+    if path.is_dir():
+        files = _source_files(path)
+        return list_splits(files[0]) if len(files) == 1 else list(infos.split_files(path))
+    return RigFile(path).splits if path.suffix.lower() in RIG_SUFFIXES else []
+
+
 def load_frame(
     path: PathLike, index: int = 0, *, split: str | None = None, box_layout: str | None = None
 ) -> Frame:
-    """One frame of an info file, a nuScenes root or a rig file, with its images."""
+    """One frame of any source that `open_frames` takes, with its images."""
     frames = open_frames(path, split=split, box_layout=box_layout)
     if not -len(frames) <= index < len(frames):
         raise InputError(f"{path} has {len(frames)} frames, so there is no frame {index}.")
     return frames[index].load()
 
 
+def _existing(given: PathLike) -> Path:
+    path = Path(given).expanduser()
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist. Give an info file, a nuScenes or KITTI root, or a rig file."
+        )
+    return path
+
+
+def _table_folders(path: Path) -> list[Path]:
+    return [table.parent for table in [*path.glob("sample_data.json")] or path.glob("*/sample_data.json")]
+
+
+def _source_files(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in folder.glob("[!.]*")
+        if path.suffix.lower() in (".pkl", ".yaml", ".yml") or path.name == "rig.json"
+    ]
+
+
+def _is_kitti(path: Path) -> bool:
+    """KITTI's folders go before info files made from them, and after a rig file written for them."""
+    return kitti.is_kitti(path) and not any(p.suffix.lower() in RIG_SUFFIXES for p in _source_files(path))
+
+
 def _only(paths: list[Path]) -> Path | None:
     if len(paths) > 1:
-        names = sorted(str(p.parent if p.name == "sample_data.json" else p) for p in paths)
-        raise InputError(f"Several sources are there. Give one of: {', '.join(names)}.")
+        raise InputError(f"Several sources are there. Give one of: {', '.join(sorted(map(str, paths)))}.")
     return paths[0] if paths else None

@@ -1,27 +1,54 @@
 """Info files: mmdet3d 1.x's (`data_list`), and the older kind that BEVFormer uses (`infos`)."""
 
 import pickle
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ... import limits
 from ...errors import InputError
 from ...files import check_file_size
-from ...geometry.boxes import Boxes
 from ...geometry.plausibility import check_plausible
-from ...geometry.poses import pose, quaternion_pose, rigid
 from ...geometry.rig import CameraRig
 from ...pickles import SafeUnpickler
-from ..images import read_header
-from .record import FrameRecord, FrameSource, naming
+from . import info_entries
+from .clocks import LONGEST_GAP, ticks_per_second
+from .record import FrameRecord, FrameSource, naming, never_counted, stored_size
 
 BOX_LAYOUTS = {
     "bevformer": "mmdet3d up to 0.18, BEVFormer, VAD, UniAD 1.0: w, l, h and -yaw - pi/2",
     "mmdet3d-1.0": "mmdet3d 1.0 release candidates, StreamPETR: l, w, h and yaw",
     "uniad-2025": "UniAD from 2025: w, l, h and yaw",
 }
-_SCENE_GAP = 2.0  # seconds; files without scene tokens are cut into scenes at longer gaps
+_IMAGE_FOLDERS = {
+    "kitti": {f"CAM{number}": f"image_{number}" for number in range(4)},
+    "waymo": {
+        f"CAM_{side}": f"image_{number}"
+        for number, side in enumerate(("FRONT", "FRONT_LEFT", "FRONT_RIGHT", "SIDE_LEFT", "SIDE_RIGHT"))
+    },
+}
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    """A folder's info files by the split in their names, as in kitti_infos_val.pkl."""
+    found: dict[str, list[Path]] = {}
+    for path in folder.glob("[!.]*.pkl"):
+        if match := re.search(r"(?:^|_)infos_(?:.*_)?(train|val|trainval|test)$", path.stem):
+            found.setdefault(match[1], []).append(path)
+    return {split: paths[0] for split, paths in sorted(found.items()) if len(paths) == 1}
+
+
+def _unpickle(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            return SafeUnpickler(file).load()
+    except InputError as error:
+        raise InputError(f"{error}. Info files may hold only plain and numpy data.") from error
+    except (pickle.UnpicklingError, EOFError, OSError, MemoryError, SystemError) as error:
+        raise InputError(f"it is cut off or not a pickle ({error}). Copy or create it again.") from error
 
 
 class InfoFile(FrameSource):
@@ -29,29 +56,26 @@ class InfoFile(FrameSource):
         self.path, self.box_layout = path, box_layout
         check_file_size(path, limits.INFO_BYTES)
         with naming(path):
-            try:
-                with path.open("rb") as file:
-                    content = SafeUnpickler(file).load()
-            except InputError as error:
-                raise InputError(f"{error}. Info files may hold only plain and numpy data.") from error
-            except (pickle.UnpicklingError, EOFError, OSError, MemoryError) as error:
+            content = _unpickle(path)
+            if not isinstance(content, dict) or not {"data_list", "infos"} & set(content):
                 raise InputError(
-                    f"it is cut off or not a pickle ({error}). Copy or create it again."
-                ) from error
+                    "it has neither `data_list` nor `infos`. If it is KITTI's or Waymo's from mmdet3d 1.0, "
+                    "run mmdet3d's update_infos_to_v2.py, or give KITTI's folder."
+                )
             self.modern = "data_list" in content
-            entries = content["data_list" if self.modern else "infos"]
-            self.entries = sorted(entries, key=lambda entry: float(entry["timestamp"]))
-            self.seconds = np.array([e["timestamp"] for e in self.entries], float) / (
-                1 if self.modern else 1e6
-            )
-            self.runs = np.cumsum(np.diff(self.seconds, prepend=self.seconds[:1]) > _SCENE_GAP)
-            self._check_version(content)
+            self.entries = list(content["data_list" if self.modern else "infos"])
+            self.dataset, self.metainfo = "nuscenes", content["metainfo"] if self.modern else {}
+            if self.modern and self.entries:
+                self.dataset = info_entries.dataset_of(self.metainfo, self.entries[0])
+                self.names = info_entries.class_names(self.metainfo, self.dataset)
+            self._check_box_layout()
+            self._put_in_order()
+            self.uncounted = never_counted(map(info_entries.point_counts, self.entries))
 
-    def _check_version(self, content: dict) -> None:
+    def _check_box_layout(self) -> None:
         if self.modern:
             if self.box_layout is not None:
                 raise InputError("its box layout is fixed. Leave box_layout out; it is for older files.")
-            self.names = {label: name for name, label in content["metainfo"]["categories"].items()}
         elif self.box_layout not in BOX_LAYOUTS and any(len(e.get("gt_boxes", ())) for e in self.entries):
             options = "; ".join(f"{name!r} ({who})" for name, who in BOX_LAYOUTS.items())
             raise InputError(
@@ -59,83 +83,74 @@ class InfoFile(FrameSource):
                 f"Set box_layout (--box-layout) to what wrote it: {options}."
             )
 
+    def _put_in_order(self) -> None:
+        """Scene by scene, for each may have a clock of its own. Without names, a gap starts a scene."""
+        if self.dataset == "kitti":  # single pictures
+            self.seconds = np.zeros(len(self))
+            self.scenes = [f"frame-{index}" for index in range(len(self))]
+            return
+        named = [str(entry.get("scene_token", entry.get("context_name")) or "") for entry in self.entries]
+        times = np.array([float(entry["timestamp"]) for entry in self.entries])
+        seconds = times / ticks_per_second(
+            times, named, 1 if self.modern and self.dataset != "waymo" else 1e6
+        )
+        by_time = np.argsort(seconds, kind="stable")
+        runs = np.cumsum(np.diff(seconds[by_time], prepend=seconds[by_time][:1]) > LONGEST_GAP)
+        scenes: dict[str, list[int]] = {}
+        for index, run in zip(by_time, runs):
+            scenes.setdefault(named[index] or f"run-{run}", []).append(index)
+        order = [index for indices in scenes.values() for index in indices]
+        self.entries, self.seconds = [self.entries[index] for index in order], seconds[order]
+        self.scenes = [scene for scene, indices in scenes.items() for _ in indices]
+
     def __len__(self) -> int:
         return len(self.entries)
 
+    def _read(self, entry: dict) -> info_entries.Entry:
+        if not self.modern:
+            return info_entries.read_older(entry, self.box_layout)
+        if self.dataset == "kitti":
+            return info_entries.read_kitti(entry, self.names)
+        if self.dataset == "waymo":
+            from_1_4 = "context_name" in entry or str(self.metainfo.get("info_version")).startswith("mmdet3d")
+            return info_entries.read_waymo(entry, self.names, camera_frame=not from_1_4)
+        return info_entries.read_nuscenes(entry, self.names)
+
     def _record(self, index: int) -> FrameRecord:
-        entry = self.entries[index]
-        cameras, ego_from_lidar, world, boxes = self._modern(entry) if self.modern else self._older(entry)
-        files, intrinsics, lidar_from_camera = zip(*cameras.values())
-        paths = tuple(self._image(name, file) for name, file in zip(cameras, files))
-        # Only the route through the lidar includes the car's motion between the sensors' timestamps.
-        poses = ego_from_lidar @ np.array(lidar_from_camera)
-        rig = CameraRig(list(cameras), intrinsics, poses, [read_header(p, upright=False).size for p in paths])
+        views, world, boxes, regions = self._read(self.entries[index])
+        files, intrinsics, poses = zip(*views.values())
+        paths = tuple(self._image(name, file) for name, file in zip(views, files))
+        rig = CameraRig(list(views), intrinsics, poses, [stored_size(path) for path in paths])
         check_plausible(rig)
-        scene = str(entry.get("scene_token", f"run-{self.runs[index]}"))
-        token = str(entry.get("token", index))
+        token = str(self.entries[index].get("token", index if self.dataset == "nuscenes" else paths[0].stem))
+        seconds = float(self.seconds[index])
         return FrameRecord(
-            token, scene, float(self.seconds[index]), paths, rig, world, boxes.moved(ego_from_lidar)
+            token, self.scenes[index], seconds, paths, rig, world, boxes, ignored_regions=regions
         )
-
-    def _modern(self, entry: dict) -> tuple[dict, np.ndarray, np.ndarray, Boxes]:
-        cameras = {
-            name: (
-                view["img_path"],
-                view["cam2img"],
-                np.linalg.inv(rigid(view["lidar2cam"], f"{name}.lidar2cam")),
-            )
-            for name, view in entry["images"].items()
-            if view.get("img_path")
-        }
-        items = entry.get("instances", [])
-        boxes = Boxes.of(
-            [[*item["bbox_3d"][:7], *item.get("velocity", (np.nan, np.nan))[:2]] for item in items],
-            [
-                "ignored" if item["bbox_label_3d"] == -1 else self.names[item["bbox_label_3d"]]
-                for item in items
-            ],
-            points=[item.get("num_lidar_pts", -1) + item.get("num_radar_pts", 0) for item in items],
-        )
-        ego_from_lidar = rigid(entry["lidar_points"]["lidar2ego"], "lidar2ego")
-        return cameras, ego_from_lidar, rigid(entry["ego2global"], "ego2global"), boxes
-
-    def _older(self, entry: dict) -> tuple[dict, np.ndarray, np.ndarray, Boxes]:
-        cameras = {}
-        for name, view in entry["cams"].items():
-            matrix = pose(view["sensor2lidar_rotation"], view["sensor2lidar_translation"])
-            cameras[name] = (view["data_path"], view["cam_intrinsic"], rigid(matrix, f"{name}.sensor2lidar"))
-        ego_from_lidar, world = (
-            quaternion_pose(entry[f"{key}_rotation"], entry[f"{key}_translation"], key)
-            for key in ("lidar2ego", "ego2global")
-        )
-        names = entry.get("gt_names", [])
-        if not len(names):
-            return cameras, ego_from_lidar, world, Boxes.of()
-        values = np.array(entry["gt_boxes"], float)[:, :7]
-        if self.box_layout != "mmdet3d-1.0":
-            values[:, [3, 4]] = values[:, [4, 3]]
-        if self.box_layout == "bevformer":
-            values[:, 6] = -values[:, 6] - np.pi / 2
-        cars = values[np.asarray(names) == "car"]
-        if len(cars) > 2 and np.median(cars[:, 3] / cars[:, 4]) < 0.8:
-            raise InputError(
-                f"with box_layout={self.box_layout!r} the cars are wider than long. Try another."
-            )
-        velocity = np.asarray(entry.get("gt_velocity", np.full((len(names), 2), np.nan)))[:, :2]
-        points = np.asarray(entry.get("num_lidar_pts", -1)) + entry.get("num_radar_pts", 0)
-        return cameras, ego_from_lidar, world, Boxes.of(np.hstack([values, velocity]), names, points=points)
 
     def _image(self, camera: str, stored: str) -> Path:
         """Stored paths are bare names, or relative to a folder that the file's author worked in."""
         given, folder = Path(stored.replace("\\", "/")), self.path.parent
-        for candidate in (
-            folder / given,
-            folder / "samples" / camera / given.name,
-            folder / given.name,
-            given,
-        ):
+        subfolders = list(self._subfolders(camera))
+        candidates = [folder / given, *(folder / own / given.name for own in [*subfolders, ""]), given]
+        if self.dataset == "waymo" and len(given.parts) == 1:  # all five cameras' images have this name
+            candidates = candidates[1:-2]
+        for candidate in candidates:
             if candidate.is_file():
                 return candidate
-        raise InputError(
-            f"the image {stored} is neither beside the file nor in samples/{camera}/ next to it."
-        )
+        raise InputError(f"the image {stored} of {camera} is missing. Put it in {folder / subfolders[0]}.")
+
+    def _subfolders(self, camera: str) -> Iterator[str]:
+        """Where mmdet3d keeps a camera's images, from the info file's folder."""
+        if self.dataset == "nuscenes":
+            version = str(self.metainfo.get("version"))
+            if version.startswith("v1.01"):  # Lyft
+                yield f"{version}/images"
+            yield from (f"samples/{camera}", "images")
+            return
+        own = _IMAGE_FOLDERS[self.dataset].get(camera, camera)
+        if "_infos_test" in self.path.stem:  # KITTI's test images have the same names as its training images
+            yield from (f"testing/{own}", f"testing_3d_camera_only_detection/{own}")
+        else:
+            yield f"training/{own}"
+        yield own

@@ -1,138 +1,175 @@
 """A user's own cameras, described in YAML or JSON. docs/data.md gives the format."""
 
-import re
-from decimal import Decimal
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from ... import limits
 from ...errors import InputError
-from ...files import read_json, read_text
-from ...geometry.boxes import Boxes
-from ...geometry.lens import Lens
 from ...geometry.plausibility import check_plausible
-from ...geometry.poses import numbers, quaternion_pose, rigid
+from ...geometry.poses import numbers
 from ...geometry.rig import CameraRig
-from ..images import list_images, read_header
-from .record import FrameRecord, FrameSource, naming
-from .rig_yaml import parse_yaml
+from ..images import list_images
+from .clocks import UNITS, ticks_per_second
+from .pairing import natural_order, out_of_step
+from .record import FrameRecord, FrameSource, naming, no_such_split
+from .rig_fields import (
+    CALIBRATION_KEYS,
+    Calibration,
+    fields,
+    listed,
+    read_boxes,
+    read_calibration,
+    read_pose,
+    read_regions,
+    word,
+)
+from .rig_text import read_rig_text
 
-VERSION = 1
-
-
-def _fields(value: Any, *known: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise InputError(f"expected a mapping with the keys {', '.join(known)}.")
-    if unknown := sorted(set(value) - set(known)):
-        raise InputError(f"unknown key {unknown[0]!r}. The keys here are {', '.join(known)}.")
-    return value
-
-
-def _pose(value: Any, name: str) -> np.ndarray:
-    if not isinstance(value, dict):
-        return rigid(value, name)
-    orders = [key for key in ("quaternion_wxyz", "quaternion_xyzw") if key in value]
-    if len(orders) != 1:
-        raise InputError(
-            f"{name} must say its quaternion's order: use the key quaternion_wxyz (nuScenes) or "
-            "quaternion_xyzw (ROS, SciPy). Or give a 4x4 matrix."
-        )
-    quaternion = numbers(_fields(value, "translation", orders[0])[orders[0]], f"{name}.{orders[0]}", (4,))
-    return quaternion_pose(np.roll(quaternion, int(orders[0].endswith("w"))), value["translation"], name)
-
-
-def _intrinsics(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    k = _fields(value, "fx", "fy", "cx", "cy")
-    return [[k["fx"], 0, k["cx"]], [0, k["fy"], k["cy"]], [0, 0, 1]]
-
-
-def _box(value: Any) -> np.ndarray:
-    box = _fields(value, "label", "centre", "length", "width", "height", "yaw", "velocity")
-    shape = numbers([box[key] for key in ("length", "width", "height", "yaw")], "a box's size and yaw", (4,))
-    if abs(shape[3]) > 2 * np.pi + 0.01:
-        raise InputError(f"a box's yaw is {shape[3]:g}. Give radians.")
-    velocity = numbers(box["velocity"], "velocity", (2,)) if "velocity" in box else [np.nan] * 2
-    return np.concatenate([numbers(box["centre"], "a box's centre", (3,)), shape, velocity])
-
-
-def _natural(path: Path) -> list[Any]:
-    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", path.stem)
-    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)]
+VERSION = 2  # each version only adds keys to the one before
+_FRAME_KEYS = ("seconds", "scene", "split", "world_from_ego", "cameras", "boxes", "ignored_boxes")
+_DEFAULT_STEP = 0.5  # seconds between frames that give no time
 
 
 class RigFile(FrameSource):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, split: str | None = None) -> None:
         self.path = path
-        try:
-            content = read_json(path) if path.suffix.lower() == ".json" else self._yaml()
-        except yaml.YAMLError as error:
-            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+        content = read_rig_text(path)
         with naming(path):
-            content = _fields(content, "version", "cameras", "frames", "trust_calibration")
-            if float(content.get("version", VERSION)) != VERSION:
-                raise InputError(
-                    f"this release reads version {VERSION}, not {content['version']}. Upgrade it."
-                )
-            limits.check_limit(len(content["cameras"]), limits.CAMERAS, "cameras", "List fewer.")
-            cameras = [self._camera(name, camera) for name, camera in content["cameras"].items()]
-            if not cameras:
-                raise InputError("cameras is empty. List at least one.")
-            self.images, intrinsics, poses, sizes, lenses = zip(*cameras)
-            self.rig = CameraRig(list(content["cameras"]), intrinsics, poses, sizes, lenses)
-            if str(content.get("trust_calibration")).lower() not in ("true", "yes"):
-                try:
-                    check_plausible(self.rig)
-                except InputError as error:
-                    raise InputError(
-                        f"{error} If it is right as it is, set trust_calibration: true."
-                    ) from error
-            self.frames = content.get("frames") or [{}] * len(self)
-            counts = dict(zip([*self.rig.names, "frames"], map(len, [*self.images, self.frames])))
-            if len(set(counts.values())) > 1:
+            version = content.get("version") if isinstance(content, dict) else None
+            if version is not None and float(version) not in range(1, VERSION + 1):
+                raise InputError(f"this release reads versions 1 to {VERSION}, not {version}. Upgrade it.")
+            content = fields(content, "version", "cameras", "frames", "trust_calibration")
+            self.trust_calibration = str(content.get("trust_calibration")).lower() in ("true", "yes")
+            self._read_cameras(content["cameras"])
+            entries = listed(content.get("frames"), "frames") or [{}] * len(next(iter(self.images.values())))
+            counts = {name: len(images) for name, images in self.images.items()} | {"frames": len(entries)}
+            if any(len(images) != len(entries) for images in self.images.values()):
                 raise InputError(f"images are paired in name order, so these counts must be equal: {counts}.")
+        self._read_frames(entries)
+        self.splits = sorted({frame["split"] for frame in self.frames if "split" in frame})
+        if split is not None and split not in self.splits:
+            raise no_such_split(path, split, self.splits, f"Give its frames the key `split: {split}`.")
+        self.chosen = [i for i, frame in enumerate(self.frames) if split in (None, frame.get("split"))]
 
-    def _yaml(self) -> Any:
-        text = read_text(self.path, limits.YAML_BYTES)
-        with naming(self.path):
-            return parse_yaml(text)
-
-    def _camera(self, name: str, value: Any) -> tuple:
-        with naming(f"cameras.{name}"):
-            camera = _fields(
-                value, "images", "intrinsics", "ego_from_camera", "distortion", "width", "height"
+    def _read_cameras(self, cameras: Any) -> None:
+        if not isinstance(cameras, dict) or not cameras:
+            raise InputError(
+                "cameras must map the name of at least one camera to its images and calibration."
             )
-            source = self.path.parent / Path(str(camera["images"]).replace("\\", "/")).expanduser()
-            images = sorted(list_images(source), key=_natural) if source.is_dir() else [source]
-            if not images:
-                raise InputError(f"{source} holds no images.")
-            size = read_header(images[0], upright=False).size
-            if "width" in camera or "height" in camera:
-                size = tuple(numbers([camera["height"], camera["width"]], "height and width", (2,)))
-            elif read_header(images[0]).turned:
-                raise InputError(
-                    f"{images[0]} has an EXIF rotation, so it is unclear which way up it was calibrated. "
-                    "Calibrate on the pixels as stored, and confirm it by giving width and height."
-                )
-            lens = Lens()
-            if "distortion" in camera:
-                distortion = _fields(camera["distortion"], "model", "coefficients")
-                lens = Lens(distortion["model"], distortion["coefficients"])
-            pose = _pose(camera["ego_from_camera"], "ego_from_camera")
-            return images, _intrinsics(camera["intrinsics"]), pose, size, lens
+        limits.check_limit(len(cameras), limits.CAMERAS, "cameras", "List fewer.")
+        self.cameras: dict[str, dict[str, Any]] = {}
+        self.images: dict[str, list[Path]] = {}
+        self.calibrations: dict[str, Calibration] = {}  # of the cameras that leave nothing to the frames
+        for name, value in cameras.items():
+            with naming(f"cameras.{name}"):
+                self.cameras[name] = camera = fields(value, "images", *CALIBRATION_KEYS, "ignored_regions")
+                self.images[name] = self._list_images(camera["images"])
+                if "intrinsics" in camera and "ego_from_camera" in camera:
+                    self.calibrations[name] = read_calibration(camera, self.images[name][0])
+        self.rig = self._checked_rig(self.calibrations) if len(self.calibrations) == len(cameras) else None
+
+    def _list_images(self, value: Any) -> list[Path]:
+        names = value if isinstance(value, list) else [value]
+        images = [self.path.parent / Path(word(n, "an image").replace("\\", "/")).expanduser() for n in names]
+        if not isinstance(value, list) and images[0].is_dir():
+            images = sorted(list_images(images[0]), key=natural_order)
+        if not images:
+            raise InputError(f"{value} holds no images.")
+        return images
+
+    def _checked_rig(self, calibrations: dict[str, Calibration]) -> CameraRig:
+        intrinsics, poses, sizes, lenses = zip(*calibrations.values())
+        rig = CameraRig(list(calibrations), intrinsics, poses, sizes, lenses)
+        if not self.trust_calibration:
+            try:
+                check_plausible(rig)
+            except InputError as error:
+                raise InputError(f"{error} If it is right as it is, set trust_calibration: true.") from error
+        return rig
+
+    def _read_frames(self, entries: list[Any]) -> None:
+        """Only what splits and times need. The rest of a frame is read when it is asked for."""
+        self.frames = []
+        for index, entry in enumerate(entries):
+            with naming(f"{self.path}, frame {index}"):
+                frame = fields({} if entry is None else entry, *_FRAME_KEYS)
+                frame |= {key: word(frame[key], key) for key in ("scene", "split") if key in frame}
+                if "seconds" in frame:
+                    frame["seconds"] = float(numbers(frame["seconds"], "seconds", ()))
+                self.frames.append(frame)
+        timed = [frame for frame in self.frames if "seconds" in frame]
+        self.ticks = ticks_per_second([f["seconds"] for f in timed], [f.get("scene", "") for f in timed], 1)
 
     def __len__(self) -> int:
-        return len(self.images[0])
+        return len(self.chosen)
+
+    def place(self, index: int) -> str:
+        return f"{self.path}, frame {self.chosen[index]}"
 
     def _record(self, index: int) -> FrameRecord:
-        frame = _fields(self.frames[index], "seconds", "scene", "world_from_ego", "boxes")
-        world = _pose(frame["world_from_ego"], "world_from_ego") if "world_from_ego" in frame else None
-        items = frame.get("boxes") or []
-        boxes = Boxes.of([_box(item) for item in items], [str(item["label"]) for item in items])
-        seconds = float(frame.get("seconds", 0.5 * index))
-        paths = tuple(images[index] for images in self.images)
-        return FrameRecord(str(index), str(frame.get("scene", "")), seconds, paths, self.rig, world, boxes)
+        number = self.chosen[index]
+        frame = self.frames[number]
+        rig, regions = self._frame_cameras(number)
+        return FrameRecord(
+            token=str(number),
+            scene=frame.get("scene", ""),
+            seconds=frame["seconds"] / self.ticks if "seconds" in frame else _DEFAULT_STEP * number,
+            paths=tuple(images[number] for images in self.images.values()),
+            rig=rig,
+            world_from_ego=(
+                read_pose(frame["world_from_ego"], "world_from_ego") if "world_from_ego" in frame else None
+            ),
+            annotations=read_boxes(frame.get("boxes"), "boxes"),
+            ignored_boxes=read_boxes(frame.get("ignored_boxes"), "ignored_boxes", "ignored"),
+            ignored_regions=regions,
+        )
+
+    def _frame_cameras(self, number: int) -> tuple[CameraRig, tuple[np.ndarray, ...]]:
+        """A frame's calibration keys replace its camera's, and its ignored regions are added."""
+        with naming("cameras"):
+            changes = fields(self.frames[number].get("cameras", {}), *self.cameras)
+        calibrations, regions, changed = {}, [], False
+        for name, camera in self.cameras.items():
+            with naming(f"cameras.{name}"):
+                own = fields(changes.get(name, {}), *CALIBRATION_KEYS, "ignored_regions")
+                regions.append(
+                    np.vstack([read_regions(part.get("ignored_regions")) for part in (camera, own)])
+                )
+                if name in self.calibrations and not set(own) & set(CALIBRATION_KEYS):
+                    calibrations[name] = self.calibrations[name]
+                else:  # only new intrinsics can go with an image of another size
+                    image = self.images[name][number if "intrinsics" in own else 0]
+                    calibrations[name], changed = read_calibration(camera | own, image), True
+        return self._checked_rig(calibrations) if changed or self.rig is None else self.rig, tuple(regions)
+
+    def warnings(self) -> Iterator[str]:
+        yield from self._pairing_warnings()
+        if self.ticks != 1:
+            number = next(index for index, frame in enumerate(self.frames) if "seconds" in frame)
+            yield (
+                f"{self.path}, frame {number}: the values of `seconds` look like {UNITS[self.ticks]}, and "
+                f"are read as such. Divide them by {self.ticks:,.0f}."
+            )
+        for key, effect in (("seconds", "so its time is a guess"), ("split", "so no split uses it")):
+            lacking = [index for index, frame in enumerate(self.frames) if key not in frame]
+            if 0 < len(lacking) < len(self.frames):
+                yield (
+                    f"{self.path}, frame {lacking[0]}: it has no `{key}`, {effect}. Give the key for every "
+                    f"frame; it is missing in {len(lacking):,} of {len(self.frames):,}."
+                )
+
+    def _pairing_warnings(self) -> Iterator[str]:
+        """A list of images is paired as its author meant, so only folders are compared."""
+        folders = [name for name, camera in self.cameras.items() if not isinstance(camera["images"], list)]
+        for name in folders[1:]:
+            first, own = self.images[folders[0]], self.images[name]
+            if places := out_of_step(first, own):
+                yield (
+                    f"{self.path}, frame {places[0]}: the cameras are out of step in {len(places):,} of "
+                    f"{len(own):,} frames. Here {first[places[0]].name} of {folders[0]} is paired with "
+                    f"{own[places[0]].name} of {name}. Remove the images that only some cameras have, or "
+                    "give each camera's `images` as a list."
+                )

@@ -14,9 +14,10 @@ from tqdm import tqdm
 
 from ...errors import InputError
 from ...files import atomic_path
+from .clocks import ticks_per_second
 
 Index = dict[str, np.ndarray]
-_VERSION = 1
+_VERSION = 2
 _FALSE = (False, "false", "False", "0")
 _CACHE_FROM = 500  # frames; fewer index in about a second
 _LONGEST_STEP = 1.5  # seconds between annotations that still give a velocity
@@ -55,7 +56,10 @@ def _rows(folder: Path, table: str) -> Iterator[dict]:
 
 
 def _names(folder: Path, table: str) -> dict[str, str]:
-    return {row["token"]: row["name"] for row in _rows(folder, table)}
+    names = {row["token"]: row["name"] for row in _rows(folder, table)}
+    if unnamed := [token for token, name in names.items() if name is None]:
+        raise InputError(f"the row {unnamed[0]} of {table}.json has a null name. Give it a name.")
+    return names
 
 
 def _build(folder: Path) -> Index:
@@ -64,7 +68,8 @@ def _build(folder: Path) -> Index:
         (scenes[r["scene_token"]], float(r["timestamp"]), r["token"]) for r in _rows(folder, "sample")
     )
     order = {token: index for index, (_, _, token) in enumerate(samples)}
-    seconds = np.array([1e-6 * time for _, time, _ in samples])
+    times = np.array([time for _, time, _ in samples])
+    seconds = times * (1 / ticks_per_second(times, [scene for scene, _, _ in samples], 1e6))
     index = {"scene": np.array([s[0] for s in samples]), "token": np.array(list(order)), "seconds": seconds}
     return index | _sensors(folder, order) | _boxes(folder, order, seconds)
 

@@ -9,17 +9,29 @@ from ...errors import InputError
 from ...files import read_json
 from ...geometry.boxes import Boxes
 from ...geometry.plausibility import check_plausible
-from ...geometry.poses import quaternion_pose
+from ...geometry.poses import quaternion_poses
 from ...geometry.rig import NUSCENES_CAMERAS, CameraRig
-from ..nuscenes import DETECTION_NAMES, official_split
-from .record import FrameRecord, FrameSource, naming
+from ..nuscenes import DETECTION_NAMES, OFFICIAL_SPLITS, official_split
+from .record import FrameRecord, FrameSource, naming, never_counted
 from .table_index import load_index
 
 GENERATED_VERSION = 1  # of `generated.json`, which marks a folder written by `vit-backbone scenes`
 
 
-def _pose(row: np.ndarray, name: str) -> np.ndarray:
-    return quaternion_pose(row[:4], row[4:], name)
+def _version(folder: Path) -> str:
+    return Path(os.path.abspath(folder)).name
+
+
+def _custom_splits(folder: Path) -> dict[str, list[str]]:
+    path = folder / "splits.json"
+    splits = read_json(path) if path.exists() else {}
+    if not isinstance(splits, dict) or not all(isinstance(scenes, list) for scenes in splits.values()):
+        raise InputError(f'{path} must list the scenes of each split, as {{"val": ["scene-0001"]}}.')
+    return splits
+
+
+def list_splits(folder: Path) -> list[str]:
+    return [*_custom_splits(folder), *OFFICIAL_SPLITS.get(_version(folder), ())]
 
 
 class Tables(FrameSource):
@@ -32,18 +44,15 @@ class Tables(FrameSource):
             if marker.exists() and read_json(marker)["version"] != GENERATED_VERSION:
                 raise InputError("a later release generated these scenes. Upgrade vit-backbone.")
             self.arrays = load_index(folder)
+            self.uncounted = never_counted([self.arrays["box_codes"][:, 2]])
             scenes = self.arrays["scene"]
             self.samples = np.arange(len(scenes))
             if split is not None:
                 self.samples = self.samples[np.isin(scenes, self._split(split, sorted(set(scenes))))]
 
     def _split(self, split: str, scenes: list[str]) -> list[str]:
-        custom = read_json(self.path / "splits.json") if (self.path / "splits.json").exists() else {}
-        return (
-            custom[split]
-            if split in custom
-            else official_split(split, scenes, Path(os.path.abspath(self.path)).name)
-        )
+        custom = _custom_splits(self.path)
+        return custom[split] if split in custom else official_split(split, scenes, _version(self.path))
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -59,14 +68,14 @@ class Tables(FrameSource):
         if not names:
             raise InputError("sample_data.json has no camera key frame for it.")
         rows = [shots[name] for name in names]
-        world = _pose(data["shot_pose"][shots.get("LIDAR_TOP", rows[0])], "ego_pose")
+        reference = shots.get("LIDAR_TOP", rows[0])
+        world = quaternion_poses(data["shot_pose"][[reference]], ["ego_pose"])[0]
         # Each image has an ego pose of its own, because the car moves between the exposures.
-        poses = [
+        poses = (
             np.linalg.inv(world)
-            @ _pose(data["shot_pose"][row], f"{name}'s ego_pose")
-            @ _pose(data["shot_mount"][row], f"{name}'s calibrated_sensor")
-            for name, row in zip(names, rows)
-        ]
+            @ quaternion_poses(data["shot_pose"][rows], [f"{name}'s ego_pose" for name in names])
+            @ quaternion_poses(data["shot_mount"][rows], [f"{name}'s calibrated_sensor" for name in names])
+        )
         rig = CameraRig(names, data["shot_intrinsics"][rows], poses, data["shot_size"][rows].tolist())
         check_plausible(rig)
 

@@ -14,7 +14,8 @@ from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 
 from ...bev.augmentation import Augmentation
-from ...data.frames import open_frames
+from ...data.frames import list_splits, open_frames
+from ...data.frames.checks import check_frames
 from ...data.frames.record import FrameRecord, predecessor
 from ...data.scenes.write import VERSION_FOLDER, write_scenes
 from ...errors import InputError
@@ -26,11 +27,15 @@ _CONTROLS = (None, "blank", "shuffled")
 def open_or_generate(
     path: str, split: str | None, box_layout: str | None, generate: dict[str, Any] | None
 ) -> Sequence[FrameRecord]:
+    """Every frame is checked here, so that a bad one cannot end a run hours after its start."""
     if generate is not None:
         if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
             write_scenes(path, **generate)
         dist.barrier()
-    return open_frames(path, split=split, box_layout=box_layout)
+    frames = open_frames(path, split=split, box_layout=box_layout)
+    for warning in check_frames(frames):
+        print_log(warning, "current", logging.WARNING)
+    return frames
 
 
 @DATASETS.register_module()
@@ -91,14 +96,13 @@ class FrameDataset(torch.utils.data.Dataset):
 
 
 def use_frames(cfg: Config, path: str) -> None:
-    """Point a BEV or planning config at other data. Only raw tables have splits."""
-    tables = any(Path(path).glob("*/sample_data.json")) or Path(path, "sample_data.json").exists()
-    if not tables:
+    """Point a BEV or planning config at other data. A split that the config names is kept."""
+    splits = list_splits(path)
+    if not splits:
         print_log(
             f"{path} has no splits: training and scoring use the same frames.", "current", logging.WARNING
         )
-    for name in ("train", "val", "test"):
+    for name, usual in (("train", "train"), ("val", "val"), ("test", "val")):
         if loader := cfg.get(f"{name}_dataloader"):
-            loader.dataset.update(
-                path=path, generate=None, split=loader.dataset.get("split") if tables else None
-            )
+            split = loader.dataset.get("split") or (usual if {"train", "val"} <= set(splits) else None)
+            loader.dataset.update(path=path, generate=None, split=split if splits else None)

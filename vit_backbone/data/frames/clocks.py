@@ -1,0 +1,35 @@
+"""Timestamps, whichever unit they were written in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import InputError
+
+LONGEST_GAP = 2.0  # seconds between frames that still follow each other
+UNITS = {1.0: "seconds", 1e3: "milliseconds", 1e6: "microseconds", 1e9: "nanoseconds"}
+_SHORTEST_GAP = 0.004  # seconds: 250 frames a second
+_UNIX_TIMES = (1e9, 4e9)  # seconds: the years 2001 to 2096
+
+
+def ticks_per_second(times: Sequence[float] | np.ndarray, scenes: Sequence[str], expected: float) -> float:
+    """The unit of `times`, as a key of `UNITS`. It is `expected` unless the numbers show another.
+
+    They show it by being a date of this century, or by the step from frame to frame. Steps alone never
+    show milliseconds, because frames that are 100 seconds apart would look the same.
+    """
+    stamps = np.array(times, float).reshape(len(scenes))
+    if not np.isfinite(stamps).all():
+        raise InputError(f"the time of frame {np.isfinite(stamps).argmin()} is not a number. Give one.")
+    names = np.array(scenes, str)
+    order = np.lexsort((stamps, names))
+    steps = np.diff(stamps[order])[names[order][1:] == names[order][:-1]]
+    step = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan
+    by_step = [unit for unit in (1.0, 1e6, 1e9) if _SHORTEST_GAP <= step / unit <= LONGEST_GAP]
+    by_date = [
+        unit
+        for unit in UNITS
+        if _UNIX_TIMES[0] <= stamps.max(initial=0) / unit <= _UNIX_TIMES[1]
+        and not step / unit < _SHORTEST_GAP
+    ]
+    return expected if expected in by_step else [*by_date, *by_step, expected][0]

@@ -1,0 +1,117 @@
+"""The values in a rig file: poses, cameras, boxes and regions. docs/data.md gives the format."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import InputError
+from ...geometry.boxes import Boxes
+from ...geometry.lens import Lens
+from ...geometry.poses import numbers, quaternion_pose, rigid
+from ..images import read_header
+from .record import naming, stored_size
+
+CALIBRATION_KEYS = ("intrinsics", "ego_from_camera", "distortion", "width", "height")
+
+
+class Calibration(NamedTuple):
+    """In the order of CameraRig's arguments."""
+
+    intrinsics: Any
+    ego_from_camera: np.ndarray
+    size: tuple[int, int]
+    lens: Lens
+
+
+def fields(value: Any, *known: str) -> dict[str, Any]:
+    """A mapping with no other keys than `known`. A key whose value is null counts as absent."""
+    if not isinstance(value, dict):
+        raise InputError(f"expected a mapping with the keys {', '.join(known)}.")
+    if unknown := sorted(set(value) - set(known)):
+        raise InputError(f"unknown key {unknown[0]!r}. The keys here are {', '.join(known)}.")
+    return {key: item for key, item in value.items() if item is not None}
+
+
+def listed(value: Any, name: str) -> list[Any]:
+    if value and not isinstance(value, list):
+        raise InputError(f"{name} must be a list.")
+    return value or []
+
+
+def word(value: Any, name: str) -> str:
+    """Text, or a number that serves as a name."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float) or value != value:  # NaN
+        raise InputError(
+            f"{name} is {'missing or null' if value is None else repr(value)[:40]}. Give a name."
+        )
+    return str(value)
+
+
+def read_pose(value: Any, name: str) -> np.ndarray:
+    if not isinstance(value, dict):
+        return rigid(value, name)
+    orders = [key for key in ("quaternion_wxyz", "quaternion_xyzw") if key in value]
+    if len(orders) != 1:
+        raise InputError(
+            f"{name} must say its quaternion's order: use the key quaternion_wxyz (nuScenes) or "
+            "quaternion_xyzw (ROS, SciPy). Or give a 4x4 matrix."
+        )
+    given = fields(value, "translation", orders[0])
+    quaternion = numbers(given[orders[0]], f"{name}.{orders[0]}", (4,))
+    return quaternion_pose(np.roll(quaternion, int(orders[0].endswith("w"))), given["translation"], name)
+
+
+def read_calibration(camera: dict[str, Any], image: Path) -> Calibration:
+    """Without a width and height, the camera is taken to be calibrated at the size of `image`."""
+    intrinsics, size, lens = camera["intrinsics"], stored_size(image), Lens()
+    if isinstance(intrinsics, dict):
+        k = fields(intrinsics, "fx", "fy", "cx", "cy")
+        intrinsics = [[k["fx"], 0, k["cx"]], [0, k["fy"], k["cy"]], [0, 0, 1]]
+    if "width" in camera or "height" in camera:
+        height, width = numbers([camera["height"], camera["width"]], "height and width", (2,))
+        size = (int(height), int(width))
+    elif read_header(image).turned:
+        raise InputError(
+            f"{image} has an EXIF rotation, so it is unclear which way up it was calibrated. "
+            "Calibrate on the pixels as stored, and confirm it by giving width and height."
+        )
+    if "distortion" in camera:
+        distortion = fields(camera["distortion"], "model", "coefficients")
+        lens = Lens(distortion["model"], distortion["coefficients"])
+    return Calibration(intrinsics, read_pose(camera["ego_from_camera"], "ego_from_camera"), size, lens)
+
+
+def read_boxes(value: Any, name: str, default_label: str | None = None) -> Boxes:
+    rows, labels = [], []
+    for index, item in enumerate(listed(value, name)):
+        with naming(f"{name}[{index}]"):
+            box = fields(item, "label", "centre", "length", "width", "height", "yaw", "velocity")
+            labels.append(word(box.get("label", default_label), "the label"))
+            if not labels[-1].strip():
+                raise InputError("the label is empty. Give a name.")
+            rows.append(_box_values(box))
+    return Boxes.of(rows, labels)
+
+
+def _box_values(box: dict[str, Any]) -> list[float]:
+    shape = numbers([box[key] for key in ("length", "width", "height", "yaw")], "a box's size and yaw", (4,))
+    if shape[:3].min() <= 0:
+        raise InputError("a box's length, width and height must be positive.")
+    if abs(shape[3]) > 2 * np.pi + 0.01:
+        raise InputError(f"a box's yaw is {shape[3]:g}. Give radians.")
+    given = box.get("velocity", [None, None])
+    unknown = isinstance(given, list) and all(str(v).lower() in ("none", "nan", ".nan") for v in given)
+    velocity = [np.nan, np.nan] if unknown else numbers(given, "velocity", (2,))
+    return [*numbers(box["centre"], "a box's centre", (3,)), *shape, *velocity]
+
+
+def read_regions(value: Any) -> np.ndarray:
+    """[R, 4] left, top, right and bottom."""
+    rows = [numbers(row, "each of ignored_regions", (4,)) for row in listed(value, "ignored_regions")]
+    for index, (left, top, right, bottom) in enumerate(rows):
+        if right <= left or bottom <= top or max(right, bottom) <= 1:
+            raise InputError(
+                f"ignored_regions[{index}] covers nothing. Give left, top, right, bottom in pixels."
+            )
+    return np.reshape(rows, (-1, 4))
