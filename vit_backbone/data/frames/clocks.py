@@ -9,6 +9,7 @@ from ...errors import InputError
 LONGEST_GAP = 2.0  # seconds between frames that still follow each other
 UNITS = {1.0: "seconds", 1e3: "milliseconds", 1e6: "microseconds", 1e9: "nanoseconds"}
 _SHORTEST_GAP = 0.004  # seconds: 250 frames a second
+_HOUR = 3600
 _UNIX_TIMES = (1e9, 4e9)  # seconds: the years 2001 to 2096
 
 
@@ -30,6 +31,6 @@ def ticks_per_second(times: Sequence[float] | np.ndarray, scenes: Sequence[str],
         unit
         for unit in UNITS
         if _UNIX_TIMES[0] <= stamps.max(initial=0) / unit <= _UNIX_TIMES[1]
-        and not step / unit < _SHORTEST_GAP
+        and (np.isnan(step) or _SHORTEST_GAP <= step / unit <= _HOUR)
     ]
     return expected if expected in by_step else [*by_date, *by_step, expected][0]
