@@ -1,15 +1,17 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from vit_backbone import open_frames
+from vit_backbone import BEVGrid, load_frame, open_frames
 from vit_backbone.data.metric import ERRORS, Truth, score
 from vit_backbone.data.nuscenes import CLASSES, DETECTION_NAMES, RACK
 from vit_backbone.data.results import to_results, with_attributes
 from vit_backbone.data.scenes.write import VERSION_FOLDER
 from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.geometry.poses import yaw_pose
 
 
 def with_every_class(scenes, root, rng):
@@ -49,7 +51,7 @@ def test_scores_equal_the_devkits(scenes, oracle, tmp_path, seed):
     truths, found = {}, {}
     for record in open_frames(tmp_path, split="mine"):
         truth = record.annotations.moved(record.world_from_ego)
-        truths[record.token] = Truth(truth, record.world_from_ego[:2, 3])
+        truths[record.token] = Truth.of(record)
         copies = truth[rng.integers(len(truth), size=40)]
         values = np.nan_to_num(copies.values) + rng.normal(size=(40, 9)) * [
             0.6,
@@ -85,3 +87,62 @@ def test_scores_equal_the_devkits(scenes, oracle, tmp_path, seed):
     scores = score(truths, found)
     assert 0.05 < theirs.mean_ap < 0.9 and "trailer" not in scores.present
     assert scores.summary() == pytest.approx(expected, abs=1e-6)
+
+
+def cars(*places, scores=1.0, yaw=0.0, velocity=np.nan, label="car"):
+    rows = [[x, y, 0.8, 4, 2, 1.6, yaw, velocity, 0] for x, y in places]
+    return Boxes.of(rows, [label] * len(rows), scores)
+
+
+def measure(frame, found, vehicles=None, **options):
+    from vit_backbone.openmmlab.bev import BEVMetric
+
+    metric = BEVMetric(**options)
+    metric.dataset_meta = {"classes": ("car", "pedestrian")}
+    metric.process({"frame": [frame]}, [{"prediction": (found, vehicles, BEVGrid(32, 1))}])
+    return metric.compute_metrics(metric.results)
+
+
+@pytest.fixture
+def front(scenes):
+    """One forward camera far from the world's origin, and one car ahead."""
+    frame = load_frame(scenes).select(["CAM_FRONT"])
+    return replace(frame, annotations=cars((12, 0)), world_from_ego=yaw_pose(900, -400, 2))
+
+
+def test_detections_on_ignored_things_neither_gain_nor_cost(front):
+    found = cars((12, 0), (25, 8), scores=[0.5, 0.9])
+    x, y = front.rig.project([[25, 8, 0.8]])[0][0, 0].tolist()
+    punished = measure(front, found)["AP_car"]
+    assert punished < 0.3
+    for ignored in (
+        dict(ignored_boxes=cars((26, 8), label="ignored")),
+        dict(ignored_regions=([[x - 20, y - 15, x + 20, y + 15]],)),
+    ):
+        assert measure(replace(front, **ignored), found)["AP_car"] == pytest.approx(1)
+        assert measure(replace(front, **ignored), found[1:])["AP_car"] == 0
+    speck = replace(front, ignored_regions=([[x - 1, y - 1, x + 1, y + 1]],))
+    assert measure(speck, found)["AP_car"] == punished
+
+
+def test_boxes_that_no_camera_sees_are_not_missed(front, scenes):
+    from vit_backbone.bev.segmentation_head import vehicle_mask
+
+    frame = replace(front, annotations=cars((12, 0), (-12, 0)))
+    for found in (cars((12, 0)), cars((12, 0), (-12, 0))):
+        scores = measure(frame, found, vehicle_mask(found, BEVGrid(32, 1)))
+        assert (scores["AP_car"], scores["vehicle_IoU"]) == pytest.approx((1, 1))
+    assert measure(frame, cars((12, 0), (-25, 0)))["AP_car"] < 0.3
+    # nuScenes' own scores count a box in the blind spot of six cameras.
+    beside = Boxes.of([[0.5, 1.2, 0.1, 0.2, 0.2, 0.2, 0, 0, 0]], ["car"])
+    all_round = replace(load_frame(scenes), annotations=beside)
+    assert not all_round.rig.project(beside.values[:, :3])[1].any() and len(Truth.of(all_round).boxes) == 1
+
+
+def test_one_range_for_all_classes_and_each_class_errors(front):
+    frame = replace(front, annotations=cars((12, 0), (45, 0), velocity=3))
+    found = cars((12, 0), yaw=0.25, velocity=5)
+    scores = measure(frame, found, max_range=40)
+    assert measure(frame, found)["AP_car"] < 0.5
+    assert [scores[f"{key}_car"] for key in ("AP", "AOE", "AVE")] == pytest.approx([1, 0.25, 2])
+    assert "AVE_car" not in measure(front, found)
