@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,13 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import open_frames
-from vit_backbone.data.drives import Drive, collisions, plannable, read_drive, score_plans
+from vit_backbone.data.drives import Drive, collisions, constant_velocity, plannable, read_drive, score_plans
+from vit_backbone.data.frames.record import FrameRecord
 from vit_backbone.data.scenes.capture import Scene
 from vit_backbone.data.scenes.write import write_scenes
 from vit_backbone.fusion.planner import Planner, PlannerSpec
+from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.multicam.backbones import ViTFeatures
 
 AHEAD = np.column_stack([np.arange(1, 7) * 2.0, np.zeros(6)])
@@ -32,6 +36,57 @@ def test_a_drive_read_from_the_tables_is_the_generated_route(drives):
         np.testing.assert_allclose(drive.waypoints, [pose[:2, 3] for pose in poses[2:]], atol=1e-5)
         np.testing.assert_allclose(drive.state[:2], -2 * poses[0][:2, 3], atol=1e-5)
         assert drive.state[0] > 2 and not collisions(drive.waypoints, drive.obstacles).any()
+
+
+def on_a_bend(seconds):
+    """At 5 m/s, on a circle of 50 m to the left."""
+    return yaw_pose(50 * np.sin(seconds / 10), 50 - 50 * np.cos(seconds / 10), seconds / 10)
+
+
+def log(times):
+    """A drive round the bend, with a car that goes along the world's x axis at 2 m/s."""
+    blank = FrameRecord("", "a", 0, (), random_frame(0, 1).rig, None, Boxes.of())
+    return [
+        replace(
+            blank,
+            seconds=1.6e9 + t,
+            world_from_ego=on_a_bend(t),
+            annotations=Boxes.of([[2 * t, 0, 1, 4, 2, 2, 0, 2, 0]], ["car"]).moved(
+                on_a_bend(t), inverse=True
+            ),
+        )
+        for t in times
+    ]
+
+
+@pytest.mark.parametrize("rate, tolerance", [(1, 0.13), (2, 1e-5), (3, 0.02), (10, 1e-5), (29.97, 1e-3)])
+def test_logs_at_any_rate_give_the_same_drive(rate, tolerance):
+    times = np.arange(0, 6.001, 1 / rate)
+    frames = log(times)
+    indices = plannable(frames)
+    assert indices == [i for i, t in enumerate(times) if 0.499 < t < times[-1] - 2.999]
+    for index in (indices[0], indices[-1]):
+        drive, later = read_drive(frames, index), times[index] + np.arange(1, 7) / 2
+        np.testing.assert_allclose(
+            drive.waypoints, [on_a_bend(t / 2)[:2, 3] for t in range(1, 7)], atol=tolerance
+        )
+        np.testing.assert_allclose(drive.state, [4.9979169, -0.12497396, 0.1], atol=2 * tolerance)
+        other = [np.linalg.inv(on_a_bend(times[index])) @ [2 * t, 0, 1, 1] for t in later]
+        np.testing.assert_allclose(np.array(drive.obstacles)[:, 0, :2], np.array(other)[:, :2], atol=1e-5)
+
+
+def test_frames_near_2_hz_are_not_resampled_and_gaps_are_not_bridged():
+    times = [0, 0.5, 0.9, 1.4, 1.9, 2.4, 2.9, 3.4]
+    assert plannable(log(times)) == [1]
+    np.testing.assert_allclose(read_drive(log(times), 1).waypoints[0], on_a_bend(0.4)[:2, 3], atol=1e-9)
+    for rate in (2, 10):
+        assert plannable(log([t for t in np.arange(0, 6, 1 / rate) if not 2.5 < t < 3.4])) == []
+
+
+def test_constant_velocity_is_right_until_the_car_brakes():
+    for path, error in ((AHEAD, 0), (AHEAD.clip(max=8), 4)):
+        drive = Drive("straight", np.array([4.0, 0, 0]), path, [np.zeros((0, 9))] * 6)
+        assert score_plans([drive], [constant_velocity(drive)])["L2_at_3s"] == error
 
 
 @given(st.floats(-6, 6), st.floats(-5, 5), st.floats(-3, 3), st.floats(-3, 3))
@@ -76,7 +131,8 @@ def test_train_score_and_predict(cli, drives, tiny_weights, name, streams):
         small += [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)"]
     cli("train", f"planning/scenes_{name}.py", "--data", drives, "--work-dir", "run", "--cfg-options", *small)
     config = f"run/scenes_{name}.py"
-    assert cli("test", config, "run/iter_2.pth")["plan/frames"] == 8
+    scores = cli("test", config, "run/iter_2.pth")
+    assert scores["plan/frames"] == 8 and scores["plan/constant_velocity_L2_at_1s"] < scores["plan/L2_at_1s"]
     trained = ["predict", drives, "--frame", 1, "--config", config, "--checkpoint", "run/iter_2.pth"]
     result = cli(*trained, "--command", "left")
     assert np.shape(result["frames"][0]["waypoints"]) == (6, 2) and Path(result["picture"]).exists()

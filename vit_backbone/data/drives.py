@@ -1,12 +1,16 @@
 """What the car did around a frame, and how a planned path compares with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from ..fusion.navigation import COMMANDS
 from ..fusion.planner import STEP_SECONDS, STEPS
 from ..geometry.boxes import FOOTPRINT, corners
+from ..geometry.poses import interpolate
+from .frames.clocks import LONGEST_GAP
 from .frames.record import FrameRecord
 
 TURN = 2.0  # metres to a side at the last waypoint, as in UniAD and VAD
@@ -14,6 +18,9 @@ _EGO_SIZE = (4.084, 1.85, 1.5)
 _AXLE_TO_CENTRE = 1.3
 _STRAIGHT = 0.05  # rad/s
 _JITTER = 0.15  # seconds by which a frame may miss the 2 Hz beat
+_TIMES = STEP_SECONDS * np.arange(-1, STEPS + 1)  # of the poses that a drive needs, from its frame's time
+_ROUNDING = 1e-3  # seconds
+_LATE = 1.3  # times a slow log's usual step; a longer one means that frames are missing
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Drive:
     """All in the frame's own ego frame."""
 
     command: str  # derived from the last waypoint, so it leaks part of the answer
-    state: np.ndarray  # velocity x and y, and yaw rate, from the frame before
+    state: np.ndarray  # velocity x and y, and yaw rate, over the last half second
     waypoints: np.ndarray  # [6, 2]
     obstacles: list[np.ndarray]  # boxes [K, 9] at each waypoint's time
 
@@ -44,31 +51,87 @@ def ego_state(now: np.ndarray | None, before: np.ndarray | None, seconds: float)
     return -np.array([*old[:2, 3], np.arctan2(old[1, 0], old[0, 0])]) / seconds
 
 
-def plannable(frames: Sequence[FrameRecord]) -> list[int]:
-    """The frames with one before and six after in their scene, at 2 Hz and all with ego poses."""
-    found, run = [], 0
-    last: FrameRecord | None = None
+class _Moment(NamedTuple):
+    frame: int
+    seconds: float
+
+
+def _stretches(frames: Sequence[FrameRecord]) -> Iterator[list[_Moment]]:
+    """The runs of frames of one scene that have poses, cut wherever frames are missing."""
+    scenes: list[list[_Moment]] = []
+    last = None
     for index, record in enumerate(frames):
-        posed = record.world_from_ego is not None
-        beat = (
-            last is not None
-            and last.scene == record.scene
-            and abs(record.seconds - last.seconds - STEP_SECONDS) < _JITTER
-        )
-        run, last = posed * (run + 1 if beat else 1), record
-        if run >= STEPS + 2:
-            found.append(index - STEPS)
+        if record.world_from_ego is not None:
+            if last != (index - 1, record.scene):
+                scenes.append([])
+            scenes[-1].append(_Moment(index, record.seconds))
+            last = (index, record.scene)
+    for moments in scenes:
+        steps = np.diff([moment.seconds for moment in moments])
+        usual = np.quantile(steps, 0.5, method="lower") if len(steps) else 0
+        longest = np.clip(_LATE * usual, STEP_SECONDS + _JITTER, LONGEST_GAP + _ROUNDING)
+        cuts = [0, *(np.flatnonzero((steps <= 0) | (steps > longest)) + 1), len(moments)]
+        yield from (moments[start:end] for start, end in zip(cuts, cuts[1:]))
+
+
+def _on_the_beat(seconds: Sequence[float]) -> bool:
+    """Whether these are eight frames at 2 Hz, which are used as they are, as in UniAD and VAD."""
+    return len(seconds) == len(_TIMES) and bool((np.abs(np.diff(seconds) - STEP_SECONDS) < _JITTER).all())
+
+
+def plannable(frames: Sequence[FrameRecord]) -> list[int]:
+    """The frames whose scene gives ego poses for the half second before and the three seconds after."""
+    found = []
+    for moments in _stretches(frames):
+        times = [moment.seconds for moment in moments]
+        for at, (index, now) in enumerate(moments):
+            covered = times[0] - _ROUNDING <= now + _TIMES[0] and now + _TIMES[-1] <= times[-1] + _ROUNDING
+            if covered or (at > 0 and _on_the_beat(times[at - 1 : at + STEPS + 1])):
+                found.append(index)
     return found
 
 
 def read_drive(frames: Sequence[FrameRecord], index: int) -> Drive:
-    before, now, *later = frames[index - 1 : index + STEPS + 1]
-    state = ego_state(now.world_from_ego, before.world_from_ego, now.seconds - before.seconds)
-    assert state is not None and now.world_from_ego is not None
-    moves = [np.linalg.inv(now.world_from_ego) @ record.world_from_ego for record in later]
-    waypoints = np.array([move[:2, 3] for move in moves])
-    obstacles = [record.annotations.moved(move).values for record, move in zip(later, moves)]
+    """`index` is one that `plannable` gives. Poses are resampled unless the frames come at 2 Hz."""
+    records, now = frames[index - 1 : index + STEPS + 1], frames[index]
+    in_scene = all(record.scene == now.scene and record.world_from_ego is not None for record in records)
+    if in_scene and _on_the_beat([record.seconds for record in records]):
+        times = np.array([record.seconds for record in records])
+        poses = np.array([record.world_from_ego for record in records])
+    else:
+        times, records = now.seconds + _TIMES, _covering(frames, index)
+        known = np.array([record.seconds for record in records])
+        poses = interpolate(known, np.array([record.world_from_ego for record in records]), times)
+        records = [records[np.abs(known - time).argmin()] for time in times]
+    state = ego_state(poses[1], poses[0], times[1] - times[0])
+    assert state is not None
+    ego_from_world = np.linalg.inv(poses[1])
+    waypoints = (ego_from_world @ poses[2:])[:, :2, 3]
+    obstacles = [_obstacles(record, time, ego_from_world) for record, time in zip(records[2:], times[2:])]
     return Drive(command_of(waypoints), state, waypoints, obstacles)
+
+
+def _covering(frames: Sequence[FrameRecord], index: int) -> list[FrameRecord]:
+    """The frames from half a second before this one to three seconds after it."""
+    earlier, later = [frames[index]], [frames[index]]
+    start, end = later[0].seconds + _TIMES[[0, -1]]
+    while earlier[-1].seconds - _ROUNDING > start:
+        earlier.append(frames[index - len(earlier)])
+    while later[-1].seconds + _ROUNDING < end:
+        later.append(frames[index + len(later)])
+    return earlier[:0:-1] + later
+
+
+def _obstacles(record: FrameRecord, seconds: float, ego_from_world: np.ndarray) -> np.ndarray:
+    """A frame's boxes, carried on to a nearby time by their velocities."""
+    values = record.annotations.moved(ego_from_world @ record.world_from_ego).values
+    values[:, :2] += np.nan_to_num(values[:, 7:]) * (seconds - record.seconds)
+    return values
+
+
+def constant_velocity(drive: Drive) -> dict[str, np.ndarray]:
+    """The plan of a car that keeps its velocity, whatever it is told."""
+    return dict.fromkeys(COMMANDS, _TIMES[2:, None] * drive.state[:2])
 
 
 def _overlaps(box: np.ndarray, others: np.ndarray) -> bool:

@@ -80,5 +80,15 @@ def yaw_pose(x: float, y: float, yaw: float, z: float = 0.0) -> np.ndarray:
     return pose([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], (x, y, z))
 
 
+def interpolate(times: np.ndarray, poses: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Poses [N, 4, 4] at rising `times`, resampled at `wanted`. Past either end, the pose there is kept."""
+    from scipy.spatial.transform import Rotation, Slerp
+
+    wanted = wanted.clip(times[0], times[-1])
+    rotations = Slerp(times, Rotation.from_matrix(poses[:, :3, :3]))(wanted).as_matrix()
+    translations = np.column_stack([np.interp(wanted, times, axis) for axis in poses[:, :3, 3].T])
+    return np.array([pose(*parts) for parts in zip(rotations, translations)])
+
+
 def apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ matrix[:3, :3].T + matrix[:3, 3]

@@ -10,7 +10,7 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 
-from ..data.drives import Drive, plannable, read_drive, score_plans
+from ..data.drives import Drive, constant_velocity, plannable, read_drive, score_plans
 from ..errors import InputError
 from ..fusion.navigation import COMMANDS
 from ..fusion.planner import Planner, PlannerSpec
@@ -38,7 +38,7 @@ class DriveDataset(torch.utils.data.Dataset):
         self._drives: dict[int, Drive] = {}
         if not self.indices:
             raise InputError(
-                f"{path} has no scene of 8 or more frames at 2 Hz with ego poses, which planning needs. "
+                f"{path} has no scene with ego poses for 3.5 seconds on end, which planning needs. "
                 "For generated scenes, use `vit-backbone scenes --frames 10`."
             )
         print_log(f"{path} {split or ''}: {len(self)} of {len(self.frames)} frames can be planned", "current")
@@ -90,10 +90,18 @@ class WaypointPlanner(BaseModel):
 
 @METRICS.register_module()
 class PlanningMetric(BaseMetric):
+    """The planner's scores, and beside them those of a car that keeps its velocity."""
+
     default_prefix = "plan"
 
     def process(self, data_batch: dict[str, Any], data_samples: Sequence[dict]) -> None:
         self.results += [(drive, sample["plans"]) for drive, sample in zip(data_batch["drive"], data_samples)]
 
     def compute_metrics(self, results: list[tuple]) -> dict[str, float]:
-        return score_plans(*zip(*results))
+        drives, plans = zip(*results)
+        baseline = score_plans(drives, [constant_velocity(drive) for drive in drives])
+        return score_plans(drives, plans) | {
+            f"constant_velocity_{key}": value
+            for key, value in baseline.items()
+            if "L2" in key or "collision" in key
+        }
