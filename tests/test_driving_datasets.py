@@ -47,7 +47,7 @@ def write_kitti(root, labels=(CAR, DONT_CARE)):
 def test_real_kitti_boxes_project_onto_their_2d_boxes(data):
     root, errors = data / "kitti", []
     train, val = (open_frames(root, split=split) for split in ("train", "val"))
-    assert (len(train), len(val)) == (742, 224) and check_frames(val) == []
+    assert (len(train), len(val)) == (742, 224) and check_frames(val).warnings == []
     for record in val:
         rows = [
             line.split() for line in (root / f"training/label_2/{record.token}.txt").read_text().splitlines()
@@ -88,7 +88,9 @@ def test_kitti_splits_and_their_faults(tmp_path):
     assert [record.token for record in open_frames(root / "training", split="train")] == ["0", "1"]
     assert load_frame(root, split="val").ignored_regions[0].tolist() == [[80, 16, 90, 20]]
     (root / "ImageSets/val.txt").write_text("1\n2")
-    assert "val.txt: 1 of its frames, such as 1, are in train.txt" in check_frames(open_frames(root))[0]
+    assert (
+        "val.txt: 1 of its frames, such as 1, are in train.txt" in check_frames(open_frames(root)).warnings[0]
+    )
     (root / "training/label_2/2.txt").unlink()
     with pytest.raises(InputError, match="frame 2: .*label_2/2.txt"):
         check_frames(open_frames(root))
@@ -117,7 +119,7 @@ def test_a_real_lyft_info_file(data, tmp_path):
     for view in entry["images"].values():
         Image.new("L", (1224, 1024)).save(tmp_path / "v1.01-train/images" / view["img_path"])
     records = open_frames(tmp_path)
-    assert check_frames(records) == []
+    assert check_frames(records).warnings == []
     assert records[0].annotations.labels.tolist() == ["car", "other_vehicle", "pedestrian"]
     back = entry["images"]["CAM_BACK"]
     wanted = np.array(back["cam2img"]) @ apply(
@@ -187,10 +189,12 @@ def test_history_survives_any_unit_order_and_clock(tmp_path_factory, unit, rows)
 
 def test_zero_points_hide_a_box_only_where_points_were_counted(tmp_path):
     counted = open_infos(tmp_path, [("a", 0, 0), ("a", 1, 5)])
-    assert [frame.annotations.points[0] for frame in counted] == [0, 5] and check_frames(counted) == []
+    assert [frame.annotations.points[0] for frame in counted] == [0, 5] and check_frames(
+        counted
+    ).warnings == []
     uncounted = open_infos(tmp_path, [("a", 0, 0), ("a", 1, 0)])
     assert [frame.annotations.points[0] for frame in uncounted] == [-1, -1]
-    assert "infos.pkl: every box has num_lidar_pts 0" in check_frames(uncounted)[0]
+    assert "infos.pkl: every box has num_lidar_pts 0" in check_frames(uncounted).warnings[0]
 
 
 def test_mini_splits_within_the_full_tables(oracle):

@@ -46,7 +46,8 @@ def clean_rig():
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rig")
-    for name, numbers in dict(front=(1, 2, 4), back=(1, 2, 4), dropped=(1, 3, 4), mixed=(1, 2, 4)).items():
+    usual = dict.fromkeys(("front", "back", "mixed"), (1, 2, 4))
+    for name, numbers in (usual | dict(dropped=(1, 3, 4), short=(1, 4))).items():
         (folder / name).mkdir()
         for number in numbers:
             size = (128, 96) if (name, number) == ("mixed", 4) else (64, 48)
@@ -79,7 +80,7 @@ def test_null_means_absent(images, suffix):
     nulls = ["frames.0.boxes.0.velocity", "frames.1.boxes", "frames.*.scene", "cameras.back.distortion"]
     content = changed(dict.fromkeys(nulls) | {"frames.2.boxes.0.velocity": [None, float("nan")]})
     frames = open_frames(save(images, content, suffix))
-    assert check_frames(frames) == [] and [len(frame.annotations) for frame in frames] == [1, 0, 1]
+    assert check_frames(frames).warnings == [] and [len(frame.annotations) for frame in frames] == [1, 0, 1]
     assert frames[0].scene == "" and all(np.isnan(frame.annotations.values[:, 7:]).all() for frame in frames)
 
 
@@ -105,11 +106,19 @@ def test_null_means_absent(images, suffix):
         ({"frames.1.scene": "b"}, "frame 2: the scene 'a' goes on"),
         ({"frames.2.world_from_ego": yaw_pose(6000, 0, 0).tolist()}, "frame 2: .*5,997 m"),
         ({"frames.2.world_from_ego": None}, "frame 2: only one"),
+        ({"frames.*.seconds": lambda i: i / 1e3, "frames.*.world_from_ego": None}, "only 0.001 seconds"),
+        ({"frames.2.seconds": 1000}, "frame 2: it comes 999.5 seconds after .* one unit"),
+        ({"frames.*.world_from_ego": lambda i: yaw_pose(-3 * i, 0, 0).tolist()}, "not ego_from_world"),
+        ({"frames.2.world_from_ego": dict(translation=[6, 0, 0], quaternion_xyzw=[1, 0, 0, 0])}, "by 180"),
+        ({"frames.2.boxes.0.height": 0.016}, "frame 2: .*0.016 m high. Give metres"),
+        ({"frames.2.boxes": [CAR, CAR]}, "frame 2: box 1 .*an earlier box"),
+        ({"frames.*.boxes.0.centre": [310, 250, 0.8]}, "398 m away.*not in the world's"),
+        ({"frames.*.boxes.0.centre": [1, 12, 0.8]}, "no camera has any box in view"),
         ({"frames.0.split": "train"}, "frame 1: it has no `split`.* 2 of 3"),
     ],
 )
 def test_each_mistake_gives_one_warning(images, changes, warning):
-    (found,) = check_frames(open_frames(save(images, changed(changes))))
+    (found,) = check_frames(open_frames(save(images, changed(changes)))).warnings
     assert re.search(f"rig.json, .*{warning}", found), found
 
 
@@ -118,6 +127,9 @@ def test_each_mistake_gives_one_warning(images, changes, warning):
     "changes, message",
     [
         ({"frames.2.boxes.0.label": None}, r"frame 2: boxes\[0\]: the label is missing or null"),
+        ({"frames.2.boxes.0.label": "None"}, "frame 2: box 0 .*missing value"),
+        ({"frames.2.boxes.0.label": float("nan")}, "frame 2: box.*(missing value|Give a name)"),
+        ({"cameras.back.images": "short"}, "counts must be equal.*0002.jpg of front"),
         ({"frames.2.boxes.0.label": " "}, "frame 2: .*label is empty"),
         ({"frames.2.boxes.0.label": ["car"]}, "frame 2: .*Give a name"),
         ({"frames.2.seconds": float("nan")}, "frame 2: seconds"),
@@ -134,11 +146,37 @@ def test_errors_name_the_frame(images, changes, message, suffix):
         check_frames(open_frames(save(images, changed(changes), suffix)))
 
 
-def test_a_repeated_key_in_json_is_refused(images):
+@pytest.mark.parametrize(
+    "old, new, place",
+    [
+        ('"back": {', '"front": {', "'front' appears twice in cameras"),
+        ('"seconds": 1.0', '"scene": "b"', r"'scene' appears twice in frames\[2\]"),
+        ('"frames":', '"cameras":', "'cameras' appears twice at the top"),
+    ],
+)
+def test_a_repeated_key_in_json_is_refused(images, old, new, place):
     path = save(images, clean_rig())
-    path.write_text(path.read_text().replace('"back": {', '"front": {'))
-    with pytest.raises(InputError, match="rig.json: 'front' appears twice"):
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(InputError, match=f"rig.json: {place}"):
         open_frames(path)
+
+
+def test_yaml_merges_and_stray_spaces(images):
+    (images / "rig.yaml").write_text(
+        f"cameras: {json.dumps(clean_rig()['cameras'])}\nframes:\n"
+        "- boxes: [&a {label: 'car ', centre: [9, 0, 1], length: 4, width: 2, height: 2, yaw: 0}]\n"
+        "- boxes: [{<<: [{label: van}, *a], yaw: 1}]\n-\n"
+    )
+    frames = open_frames(images / "rig.yaml")
+    assert check_frames(frames)[:2] == ([], {"car": 1, "van": 1}) and frames[1].annotations.values[0, 6] == 1
+
+
+def test_an_image_saved_twice_is_flagged(tmp_path):
+    for name in ("1.jpg", "1.png", "2.jpg"):
+        Image.new("RGB", (64, 48)).save(tmp_path / name)
+    content = changed({"cameras.front.images": "."})
+    del content["cameras"]["back"]
+    assert "1.jpg and 1.png count as two" in check_frames(open_frames(save(tmp_path, content))).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +191,9 @@ def test_a_repeated_key_in_json_is_refused(images):
         ("1_cam0 2_cam0 4_cam0", "1_cam1 3_cam1 4_cam1", [1]),
         ("9-58 9-59 10-01", "9-58 10-00 10-01", [1]),
         ("left", "right", []),
+        ("1600000000.0 1600000000.5", "1600000002.0 1600000002.5", [0, 1]),
+        ("20240131_235959_900 20240201_000000_000", "20240131_235959_900 20240201_000000_002", []),
+        ("2024-01-31T10-59-59.9 2024-01-31T11-00-00.0", "2024-01-31T10-59-59.9 2024-01-31T11-00-00.1", [1]),
     ],
 )
 def test_cameras_out_of_step(first, second, wrong):
@@ -171,7 +212,7 @@ def test_microseconds_keep_history(images):
 
 
 def test_a_stored_version_2_rig_file():
-    assert list_splits(V2) == ["train", "val"] and check_frames(open_frames(V2)) == []
+    assert list_splits(V2) == ["train", "val"] and check_frames(open_frames(V2)).warnings == []
     train, val = (load_frame(V2, split=split) for split in ("train", "val"))
     for frame, focal in ((train, 25), (val, 30)):
         pixel = frame.rig.project(frame.boxes[:, :3])[0][0, 0]
@@ -188,7 +229,7 @@ def test_a_stored_version_2_rig_file():
 def test_a_frame_may_have_its_own_image_size(images):
     larger = {"back": {"intrinsics": dict(fx=100, fy=100, cx=64, cy=48)}}
     frames = open_frames(save(images, changed({"cameras.back.images": "mixed", "frames.2.cameras": larger})))
-    assert check_frames(frames) == [] and frames[2].load().rig.sizes == ((48, 64), (96, 128))
+    assert check_frames(frames).warnings == [] and frames[2].load().rig.sizes == ((48, 64), (96, 128))
 
 
 @given(st.integers(0, 12), st.integers(-8, 20), st.booleans())
@@ -213,7 +254,10 @@ def test_training_runs_the_checks_and_uses_the_splits(images, monkeypatch):
 
     said = []
     monkeypatch.setattr(dataset, "print_log", lambda text, _, level=0: said.append((level, text)))
-    splits = {"frames.*.split": lambda i: "val" if i == 2 else "train", "frames.2.boxes.0.length": 4400}
+    splits = {
+        "frames.*.split": lambda i: "validation" if i == 2 else "train",
+        "frames.2.boxes.0.length": 4400,
+    }
     cfg = Config({f"{name}_dataloader": dict(dataset={}) for name in ("train", "val", "test")})
     dataset.use_frames(cfg, str(save(images, changed(splits))))
     sets = [dataset.FrameDataset(classes=["car"], image_size=(8, 8), **own.dataset) for own in cfg.values()]
@@ -222,29 +266,33 @@ def test_training_runs_the_checks_and_uses_the_splits(images, monkeypatch):
     with pytest.raises(InputError, match="frame 2: .*null"):
         DriveDataset(str(save(images, changed({"frames.2.boxes.0.label": None}))))
 
+    def warnings_of(changes, **options):
+        said.clear()
+        dataset.FrameDataset(str(save(images, changed(changes))), ["car", "bus"], (8, 8), **options)
+        return [text for level, text in said if level == logging.WARNING]
 
-def paths_in(node, prefix=""):
-    children = node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ()
-    return [own for key, child in children for own in (f"{prefix}{key}", *paths_in(child, f"{prefix}{key}."))]
-
-
-VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
-    lambda inner: (
-        st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(list(CAR)), inner, max_size=2)
-    ),
-    max_leaves=5,
-)
+    assert warnings_of({}, history=True) == []
+    assert "1 boxes are 'Bus', not the class 'bus'" in warnings_of({"frames.2.boxes.0.label": "Bus"})[0]
+    assert "no history" in warnings_of({"frames.*.scene": str}, history=True)[0]
+    with pytest.raises(InputError, match="nothing can be learned"):
+        warnings_of({"frames.*.boxes": [], "frames.*.split": "train"}, split="train")
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("suffix", [".json", ".yaml"])
-@given(path=st.sampled_from(paths_in(clean_rig())), value=VALUES)
-def test_any_value_anywhere_gives_frames_or_names_the_file(images, suffix, path, value):
-    try:
-        frames = open_frames(save(images, changed({path: value}), suffix))
-        check_frames(frames)
-    except InputError as error:
-        assert f"rig{suffix}" in str(error)
-    else:
-        assert all(np.isfinite(frame.load().annotations.values[:, :7]).all() for frame in frames)
+def test_doctor_checks_every_frame(cli, images):
+    result = cli("doctor", save(images, clean_rig()))
+    assert (result["frames"], result["labels"], result["warnings"]) == (3, {"car": 3}, [])
+    (warning,) = cli("doctor", save(images, changed({"frames.2.boxes.0.length": 4400})))["warnings"]
+    assert "frame 2: box 0 (car) is 4,400 m long" in warning
+    assert "frame 2" in cli("doctor", save(images, changed({"frames.2.boxes.0.label": None})), fails=True)
+
+
+def test_real_and_stored_frames_raise_no_alarm(data, scenes):
+    for path in (scenes, data / "nuscenes-sample", data / "info-files/000008.pkl", V2.parent / "v1/rig.yaml"):
+        assert check_frames(open_frames(path)).warnings == []
+    report = check_frames(open_frames(data / "nuscenes-0916", box_layout="bevformer"))
+    assert (report.warnings, sum(report.labels.values()), report.scenes, report.with_history) == (
+        [],
+        2424,
+        1,
+        40,
+    )

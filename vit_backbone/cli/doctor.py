@@ -30,16 +30,24 @@ def _installation() -> dict[str, Any]:
 
 
 def _calibration(args: argparse.Namespace) -> dict[str, Any]:
+    from ..data.frames import frame_at, open_frames
+    from ..data.frames.checks import check_frames
     from ..data.images import write_image
     from ..viz.sheets import calibration_sheet
 
-    frame = options.frame(args)
+    records = open_frames(args.path, split=args.split, box_layout=args.box_layout)
+    frame = frame_at(records, args.frame or 0, args.path)
+    report = check_frames(records)
     write_image(args.output, calibration_sheet(frame))
     for name, (height, width), pose in zip(frame.rig.names, frame.rig.sizes, frame.rig.ego_from_camera):
         x, y, z = pose[:3, 3].tolist()
         yaw = float(pose[1, 2].atan2(pose[0, 2]).rad2deg())
         print(f"{name:<18} {width}x{height}  at ({x:.2f}, {y:.2f}, {z:.2f}) m, facing {yaw:.0f} degrees")
-    print(
-        f"The calibration passes the checks; {len(frame.boxes)} boxes. Look at {args.output} to confirm it."
-    )
-    return {"cameras": frame.rig.names, "boxes": len(frame.boxes), "picture": args.output}
+    boxes = ", ".join(f"{count:,} {label}" for label, count in report.labels.items()) or "none"
+    print(f"Frames: {len(records):,}. Scenes: {report.scenes:,}. Boxes: {boxes}.")
+    for warning in report.warnings:
+        print(f"Warning: {warning}")
+    verdict = "See the warnings above." if report.warnings else "Every frame passes the checks."
+    print(f"{verdict} Look at {args.output} to confirm the calibration.")
+    shown = {"cameras": frame.rig.names, "boxes": len(frame.boxes), "picture": args.output}
+    return shown | {"frames": len(records), "labels": report.labels, "warnings": report.warnings}

@@ -11,7 +11,7 @@ from ..geometry.frame import Frame
 from ..models.vit import DEFAULT_WEIGHTS
 
 MAX_SIDE = 4096
-FRAME_HELP = "an info file, a nuScenes root or a rig file"
+FRAME_HELP = "an info file, a nuScenes or KITTI root, or a rig file"
 
 
 def image_size(text: str) -> tuple[int, int]:
@@ -59,7 +59,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 def add_frame(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frame", type=int, help="which frame, counted from 0")
-    parser.add_argument("--split", help="a split of raw tables, such as val")
+    parser.add_argument("--split", help="one of the source's splits, such as val")
     parser.add_argument("--box-layout", choices=BOX_LAYOUTS, help="what wrote an older info file")
 
 

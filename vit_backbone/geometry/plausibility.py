@@ -11,6 +11,7 @@ from ..errors import InputError
 from .boxes import Boxes
 from .rig import CameraRig
 
+Doubt = tuple[str, str]  # a kind of fault, and a sentence with its cause and fix
 _OFF_CENTRE = 0.08  # of the image's side
 FASTEST = 100  # metres a second
 _FOCAL_LENGTHS = (0.18, 30)  # in image widths: for a pinhole, views of 140 and of 2 degrees
@@ -24,7 +25,10 @@ _SIZES = {
     "truck": (1, 35),
     "bus": (1, 35),
     **dict.fromkeys(("pedestrian", "person", "cyclist", "bicycle", "motorcycle"), (0.3, 4.5)),
+    **dict.fromkeys(("traffic_cone", "cone"), (0.1, 4.5)),
 }
+_THINNEST = 0.1  # a box's shortest side, as a share of that least longest side
+_ROAD_VEHICLES = ("car", "van", "bus")
 
 
 def check_plausible(rig: CameraRig) -> None:
@@ -61,7 +65,7 @@ def _pose_fault(matrix: np.ndarray) -> str | None:
     return None
 
 
-def camera_doubts(rig: CameraRig) -> Iterator[tuple[str, str]]:
+def camera_doubts(rig: CameraRig) -> Iterator[Doubt]:
     focal_lengths, heights = rig.intrinsics.numpy()[:, [0, 1], [0, 1]], rig.ego_from_camera.numpy()[:, 2, 3]
     for name, (fx, fy), z, (height, width) in zip(rig.names, focal_lengths.tolist(), heights, rig.sizes):
         least, most = (share * max(height, width) for share in _FOCAL_LENGTHS)
@@ -79,7 +83,16 @@ def camera_doubts(rig: CameraRig) -> Iterator[tuple[str, str]]:
             )
 
 
-def box_doubts(boxes: Boxes) -> Iterator[tuple[str, str]]:
+def ego_pose_doubts(world_from_ego: np.ndarray | None) -> Iterator[Doubt]:
+    if world_from_ego is not None and world_from_ego[2, 2] < 0.7:
+        yield (
+            "tilt",
+            f"world_from_ego tips the vehicle by {np.degrees(np.arccos(max(world_from_ego[2, 2], -1))):.0f} "
+            "degrees. Check the order of the quaternion, and use a world frame whose z points up.",
+        )
+
+
+def box_doubts(boxes: Boxes) -> Iterator[Doubt]:
     """The first box that shows each kind of doubt."""
     if not len(boxes):
         return
@@ -87,16 +100,19 @@ def box_doubts(boxes: Boxes) -> Iterator[tuple[str, str]]:
     labels = [label.lower() for label in boxes.labels.tolist()]
     least, most = np.array([_SIZES.get(label, _ANY_SIZE) for label in labels]).T
     longest, distance, speed = boxes.values[:, 3:6].max(1), np.hypot(x, y), np.hypot(*velocity)
-    odd_size = (longest < least) | (longest > most)
+    odd_size = (longest < least) | (longest > most) | (boxes.values[:, 3:6].min(1) < _THINNEST * least)
+    repeated = np.ones(len(boxes), bool)
+    repeated[np.unique(boxes.values[:, :7], axis=0, return_index=True)[1]] = False
     size = "is {length:,.4g} m long, {width:,.4g} m wide and {height:,.4g} m high"
     doubts = {
         size + ". Give metres.": odd_size,
         size + ". Check the order: length lies along the heading, and height is upright.": (
-            (np.array(labels) == "car") & (np.maximum(width, height) > 1.3 * length)
+            ~odd_size & np.isin(labels, _ROAD_VEHICLES) & (np.maximum(width, height) > 1.3 * length)
         ),
         "has its centre at ({x:,.1f}, {y:,.1f}, {z:,.1f}). Give metres in the ego frame: x forward, y left, "
         "z up.": ~odd_size & ((distance > _FARTHEST_BOX) | (np.abs(z) > 4 + height / 2 + 0.2 * distance)),
         "moves at {speed:,.0f} m/s. Give its velocity in metres a second.": speed > FASTEST,
+        "has the place and size of an earlier box. List each object once.": repeated,
     }
     for sentence, found in doubts.items():
         if found.any():

@@ -32,7 +32,7 @@ class DriveDataset(torch.utils.data.Dataset):
         generate: dict[str, Any] | None = None,
         junction_repeats: int = 1,
     ) -> None:
-        self.frames = open_or_generate(path, split, box_layout, generate)
+        self.frames, _ = open_or_generate(path, split, box_layout, generate)
         self.indices = plannable(self.frames)
         self.metainfo = {"commands": COMMANDS}
         self._drives: dict[int, Drive] = {}

@@ -76,7 +76,11 @@ def load_frame(
     path: PathLike, index: int = 0, *, split: str | None = None, box_layout: str | None = None
 ) -> Frame:
     """One frame of any source that `open_frames` takes, with its images."""
-    frames = open_frames(path, split=split, box_layout=box_layout)
+    return frame_at(open_frames(path, split=split, box_layout=box_layout), index, path)
+
+
+def frame_at(frames: Sequence[FrameRecord], index: int, path: PathLike) -> Frame:
+    """`path` is for the message."""
     if not -len(frames) <= index < len(frames):
         raise InputError(f"{path} has {len(frames)} frames, so there is no frame {index}.")
     return frames[index].load()

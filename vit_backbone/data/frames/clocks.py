@@ -8,9 +8,14 @@ from ...errors import InputError
 
 LONGEST_GAP = 2.0  # seconds between frames that still follow each other
 UNITS = {1.0: "seconds", 1e3: "milliseconds", 1e6: "microseconds", 1e9: "nanoseconds"}
-_SHORTEST_GAP = 0.004  # seconds: 250 frames a second
+SHORTEST_GAP = 0.004  # seconds: 250 frames a second
 _HOUR = 3600
 _UNIX_TIMES = (1e9, 4e9)  # seconds: the years 2001 to 2096
+
+
+def unit_of_date(stamp: float) -> float | None:
+    """The key of `UNITS` in which a timestamp is a date of this century, if there is one."""
+    return next((unit for unit in UNITS if _UNIX_TIMES[0] <= stamp / unit <= _UNIX_TIMES[1]), None)
 
 
 def ticks_per_second(times: Sequence[float] | np.ndarray, scenes: Sequence[str], expected: float) -> float:
@@ -26,11 +31,10 @@ def ticks_per_second(times: Sequence[float] | np.ndarray, scenes: Sequence[str],
     order = np.lexsort((stamps, names))
     steps = np.diff(stamps[order])[names[order][1:] == names[order][:-1]]
     step = np.median(steps[steps > 0]) if (steps > 0).any() else np.nan
-    by_step = [unit for unit in (1.0, 1e6, 1e9) if _SHORTEST_GAP <= step / unit <= LONGEST_GAP]
-    by_date = [
-        unit
-        for unit in UNITS
-        if _UNIX_TIMES[0] <= stamps.max(initial=0) / unit <= _UNIX_TIMES[1]
-        and (np.isnan(step) or _SHORTEST_GAP <= step / unit <= _HOUR)
-    ]
-    return expected if expected in by_step else [*by_date, *by_step, expected][0]
+    by_step = [unit for unit in (1.0, 1e6, 1e9) if SHORTEST_GAP <= step / unit <= LONGEST_GAP]
+    if expected in by_step:
+        return expected
+    by_date = unit_of_date(float(np.median(stamps))) if len(stamps) else None
+    if by_date and (np.isnan(step) or SHORTEST_GAP <= step / by_date <= _HOUR):
+        return by_date
+    return by_step[0] if by_step else expected

@@ -8,6 +8,7 @@ from ...errors import InputError
 from ...geometry.boxes import Boxes
 from ...geometry.poses import numbers, pose, quaternion_pose, rigid
 from . import kitti
+from .record import point_count
 
 # What mmdet3d's converters number, for files that do not list their classes.
 _CLASSES = {
@@ -58,12 +59,26 @@ def class_names(metainfo: dict, dataset: str) -> dict[int, str]:
 def point_counts(entry: dict) -> np.ndarray:
     """The lidar and radar points in each box of any kind of entry. Negative if unknown."""
     if "instances" in entry:
-        return np.array([_points(item) for item in entry["instances"]])
-    return np.ravel(_points(entry))
+        return np.array([_points(item) for item in _items(entry)])
+    counts = [np.ravel(entry.get(key)) for key in ("num_lidar_pts", "num_radar_pts")]
+    return np.array(list(map(point_count, *np.broadcast_arrays(*counts))))
 
 
-def _points(owner: dict) -> Any:
-    return np.add(owner.get("num_lidar_pts", -1), owner.get("num_radar_pts", 0))
+def _given(owner: dict, key: str, default: Any) -> Any:
+    """None counts as absent."""
+    return default if owner.get(key) is None else owner[key]
+
+
+def _items(entry: dict) -> list[dict]:
+    return _given(entry, "instances", [])
+
+
+def _points(item: dict) -> float:
+    return point_count(item.get("num_lidar_pts"), item.get("num_radar_pts"))
+
+
+def _world(entry: dict) -> np.ndarray | None:
+    return None if entry.get("ego2global") is None else rigid(entry["ego2global"], "ego2global")
 
 
 def _boxes(values: Any, items: list[dict], names: dict[int, str]) -> Boxes:
@@ -99,11 +114,10 @@ def _views(entry: dict, ego_from_lidar: np.ndarray) -> dict[str, View]:
 def read_nuscenes(entry: dict, names: dict[int, str]) -> Entry:
     """Boxes are in the lidar's frame, by their centre."""
     ego_from_lidar = rigid(entry["lidar_points"]["lidar2ego"], "lidar2ego")
-    items = entry.get("instances", [])
-    velocities = np.array([item.get("velocity", (np.nan, np.nan))[:2] for item in items], float)
+    items = _items(entry)
+    velocities = np.array([_given(item, "velocity", (np.nan, np.nan))[:2] for item in items], float)
     boxes = _boxes(np.hstack([_rows(items), velocities.reshape(len(items), 2)]), items, names)
-    world = rigid(entry["ego2global"], "ego2global")
-    return Entry(_views(entry, ego_from_lidar), world, boxes.moved(ego_from_lidar))
+    return Entry(_views(entry, ego_from_lidar), _world(entry), boxes.moved(ego_from_lidar))
 
 
 def read_kitti(entry: dict, names: dict[int, str]) -> Entry:
@@ -113,7 +127,7 @@ def read_kitti(entry: dict, names: dict[int, str]) -> Entry:
         intrinsics, reference_from_camera = kitti.split_projection(view["cam2img"], f"{name}.cam2img")
         views[name] = View(view["img_path"], intrinsics, kitti.EGO_FROM_REFERENCE @ reference_from_camera)
     items, regions = [], []
-    for item in entry.get("instances", []):
+    for item in _items(entry):
         if item["bbox_3d"][3] < 0:
             regions.append(numbers(item["bbox"], "bbox", (4,)))
         else:
@@ -125,13 +139,13 @@ def read_kitti(entry: dict, names: dict[int, str]) -> Entry:
 
 def read_waymo(entry: dict, names: dict[int, str], *, camera_frame: bool) -> Entry:
     """The lidar's frame is the ego frame. Boxes are in it, or in the front camera's, by their bottom."""
-    views, items = _views(entry, np.eye(4)), entry.get("instances", [])
+    views, items = _views(entry, np.eye(4)), _items(entry)
     if camera_frame:
         values = kitti.from_camera_frame(_rows(items), views["CAM_FRONT"].ego_from_camera)
     else:
         values = np.hstack([_rows(items), np.full((len(items), 2), np.nan)])
         values[:, 2] += values[:, 5] / 2
-    return Entry(views, rigid(entry["ego2global"], "ego2global"), _boxes(values, items, names))
+    return Entry(views, _world(entry), _boxes(values, items, names))
 
 
 def read_older(entry: dict, box_layout: str | None) -> Entry:
@@ -145,7 +159,9 @@ def read_older(entry: dict, box_layout: str | None) -> Entry:
         matrix = pose(view["sensor2lidar_rotation"], view["sensor2lidar_translation"])
         ego_from_camera = ego_from_lidar @ rigid(matrix, f"{name}.sensor2lidar")
         views[name] = View(view["data_path"], view["cam_intrinsic"], ego_from_camera)
-    names = entry.get("gt_names", [])
+    names = _given(entry, "gt_names", [])
+    if len(names) != (count := len(_given(entry, "gt_boxes", []))):
+        raise InputError(f"it has {count} gt_boxes and {len(names)} gt_names. Give one name for each box.")
     if not len(names):
         return Entry(views, world, Boxes.of())
     if any(name is None for name in names):
@@ -155,8 +171,8 @@ def read_older(entry: dict, box_layout: str | None) -> Entry:
         values[:, [3, 4]] = values[:, [4, 3]]
     if box_layout == "bevformer":
         values[:, 6] = -values[:, 6] - np.pi / 2
-    velocity = np.asarray(entry.get("gt_velocity", np.full((len(names), 2), np.nan)))[:, :2]
-    boxes = Boxes.of(np.hstack([values, velocity]), names, points=_points(entry))
+    velocity = np.array(_given(entry, "gt_velocity", np.full((len(names), 2), np.nan)), float)[:, :2]
+    boxes = Boxes.of(np.hstack([values, velocity]), names, points=point_counts(entry))
     cars = values[boxes.labels == "car"]
     if len(cars) > 2 and np.median(cars[:, 3] / cars[:, 4]) < 0.8:
         raise InputError(f"with box_layout={box_layout!r} the cars are wider than long. Try another.")

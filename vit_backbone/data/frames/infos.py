@@ -12,10 +12,11 @@ from ... import limits
 from ...errors import InputError
 from ...files import check_file_size
 from ...geometry.plausibility import check_plausible
+from ...geometry.poses import numbers
 from ...geometry.rig import CameraRig
 from ...pickles import SafeUnpickler
 from . import info_entries
-from .clocks import LONGEST_GAP, ticks_per_second
+from .clocks import LONGEST_GAP, ticks_per_second, unit_of_date
 from .record import FrameRecord, FrameSource, naming, never_counted, stored_size
 
 BOX_LAYOUTS = {
@@ -52,6 +53,9 @@ def _unpickle(path: Path) -> Any:
 
 
 class InfoFile(FrameSource):
+    ticks = 1.0  # of the timestamps, in a second
+    all_apart = False  # no scene is named, and no frame closely follows another
+
     def __init__(self, path: Path, box_layout: str | None) -> None:
         self.path, self.box_layout = path, box_layout
         check_file_size(path, limits.INFO_BYTES)
@@ -76,7 +80,9 @@ class InfoFile(FrameSource):
         if self.modern:
             if self.box_layout is not None:
                 raise InputError("its box layout is fixed. Leave box_layout out; it is for older files.")
-        elif self.box_layout not in BOX_LAYOUTS and any(len(e.get("gt_boxes", ())) for e in self.entries):
+        elif self.box_layout not in BOX_LAYOUTS and any(
+            np.size(e["gt_boxes"]) > 1 for e in self.entries if "gt_boxes" in e
+        ):
             options = "; ".join(f"{name!r} ({who})" for name, who in BOX_LAYOUTS.items())
             raise InputError(
                 "three box layouts share this file's keys, and it does not say which it uses. "
@@ -90,10 +96,14 @@ class InfoFile(FrameSource):
             self.scenes = [f"frame-{index}" for index in range(len(self))]
             return
         named = [str(entry.get("scene_token", entry.get("context_name")) or "") for entry in self.entries]
-        times = np.array([float(entry["timestamp"]) for entry in self.entries])
-        seconds = times / ticks_per_second(
-            times, named, 1 if self.modern and self.dataset != "waymo" else 1e6
+        times = np.array(
+            [
+                numbers(e.get("timestamp"), f"the timestamp of entry {i}", ())
+                for i, e in enumerate(self.entries)
+            ]
         )
+        self.ticks = ticks_per_second(times, named, 1 if self.modern and self.dataset != "waymo" else 1e6)
+        seconds = times / self.ticks
         by_time = np.argsort(seconds, kind="stable")
         runs = np.cumsum(np.diff(seconds[by_time], prepend=seconds[by_time][:1]) > LONGEST_GAP)
         scenes: dict[str, list[int]] = {}
@@ -102,9 +112,30 @@ class InfoFile(FrameSource):
         order = [index for indices in scenes.values() for index in indices]
         self.entries, self.seconds = [self.entries[index] for index in order], seconds[order]
         self.scenes = [scene for scene, indices in scenes.items() for _ in indices]
+        self.all_apart = not any(named) and 1 < len(self) == len(scenes)
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def exposure_seconds(self, index: int) -> dict[str, float]:
+        views = self.entries[index]["images" if self.modern else "cams"]
+        stamps = {name: view.get("timestamp") for name, view in views.items() if isinstance(view, dict)}
+        return {n: float(t) / (unit_of_date(float(t)) or self.ticks) for n, t in stamps.items() if t}
+
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        if self.all_apart:
+            yield (
+                f"{self.path}: each frame comes {np.diff(self.seconds).min():,.6g} seconds or more after the "
+                "one before, so none has history. If the timestamps are in milliseconds, convert them."
+            )
+        names: dict[int, str] = {}
+        for name, label in self.metainfo.get("categories", {}).items():
+            if label != -1 and names.setdefault(label, name) != name:
+                yield (
+                    f"{self.path}: metainfo gives the label {label} to both {names[label]!r} and {name!r}, "
+                    f"so those boxes are read as {self.names[label]!r}. Give each class a label of its own."
+                )
 
     def _read(self, entry: dict) -> info_entries.Entry:
         if not self.modern:

@@ -90,6 +90,11 @@ class Kitti(FrameSource):
         return f"{self.folder}, frame {self.names[index]}"
 
     def warnings(self) -> Iterator[str]:
+        if orphans := [p for p in self.folder.glob("label_2/[!.]*.txt") if p.stem not in self.images]:
+            yield (
+                f"{min(orphans)} has no image in image_2, so its boxes are not used. Add the image, or "
+                f"remove the file. This concerns {len(orphans):,} of the label files."
+            )
         if {"train", "val"} <= set(self.lists):
             train, val = self.lists["train"], self.lists["val"]
             if both := set(_listed(train)) & set(_listed(val)):

@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .clocks import unit_of_date
+
 _APART = 0.75  # of the step from one image to the next; exposures of one frame may be staggered by less
+# As 20240131_235958 or 2024-01-31T23-59-58.250
+_DATE_AND_TIME = re.compile(
+    r"(?<!\d)(20\d\d)\D?(\d\d)\D?(\d\d)\D{0,2}(\d\d)\D?(\d\d)\D?(\d\d)(?:\D?(\d{3,9})|\.(\d\d?))?(?!\d)"
+)
 
 
 def natural_order(path: Path) -> list[Any]:
@@ -18,17 +25,16 @@ def natural_order(path: Path) -> list[Any]:
 
 
 def out_of_step(first: Sequence[Path], second: Sequence[Path]) -> list[int]:
-    """The places at which two cameras' sorted images seem to show different moments."""
-    fields = [_changing_numbers(paths) for paths in (first, second)]
-    a, b = (_counter(own) for own in fields)
-    if a is None or b is None:  # dates and times of day, which can only be equal or not
-        keys = [list(zip(*own)) for own in fields]
+    """The places, as far as the shorter list goes, at which two cameras' sorted images seem not to match."""
+    a, b = _counter(first), _counter(second)
+    if a is None or b is None:  # such as a drive's number and a frame's, which can only be equal or not
+        keys = [list(zip(*_changing_numbers(paths))) for paths in (first, second)]
         comparable = set(keys[0]) & set(keys[1])
         return [index for index, (x, y) in enumerate(zip(*keys)) if comparable and x != y]
     step = np.quantile(np.concatenate([np.diff(a), np.diff(b)]), 0.25, method="lower")
-    offsets = b - a
-    if a[0] > b[-1] or b[0] > a[-1]:  # each camera counts from a start of its own
-        offsets = offsets - offsets[0]
+    offsets = b[: len(a)] - a[: len(b)]
+    if (a[0] > b[-1] or b[0] > a[-1]) and not (unit_of_date(a[0]) and unit_of_date(b[0])):
+        offsets = offsets - offsets[0]  # each camera counts from a start of its own
     apart = np.abs(offsets) >= _APART * step
     slipped = np.abs(offsets - offsets[0]) >= _APART * step
     return np.flatnonzero(apart if apart[0] else apart | slipped).tolist()
@@ -40,7 +46,19 @@ def _changing_numbers(paths: Sequence[Path]) -> list[tuple[Decimal, ...]]:
     return [column for column in columns if len(set(column)) > 1]
 
 
-def _counter(columns: list[tuple[Decimal, ...]]) -> np.ndarray | None:
-    """The frame number or timestamp: the last number in the names that always rises."""
+def _written_time(path: Path) -> float:
+    """The date and time of day in a name, as seconds since 1970, or NaN."""
+    if (match := _DATE_AND_TIME.search(path.stem)) is None:
+        return np.nan
+    try:
+        moment = datetime.fromisoformat("{}-{}-{}T{}:{}:{}+00:00".format(*match.groups()))
+    except ValueError:
+        return np.nan
+    return moment.timestamp() + float(f"0.{match[7] or match[8] or 0}")
+
+
+def _counter(paths: Sequence[Path]) -> np.ndarray | None:
+    """What always rises in the names: the time of day, or else the last such number."""
+    columns = [list(map(_written_time, paths)), *_changing_numbers(paths)]
     arrays = (np.array(column, float) for column in columns)
-    return next((values for values in arrays if (np.diff(values) > 0).all()), None)
+    return next((values for values in arrays if len(values) > 1 and (np.diff(values) > 0).all()), None)

@@ -85,6 +85,8 @@ def naming(where: object) -> Iterator[None]:
         raise InputError(f"{where}: {error} is missing. docs/data.md lists the fields.") from error
     except OSError as error:
         raise InputError(f"{where}: cannot read {str(error.filename)[:200]}: {error.strerror}.") from error
+    except MemoryError as error:
+        raise InputError(f"{where}: it does not fit in memory. Split it into several files.") from error
     except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError, RuntimeError) as error:
         raise InputError(f"{where}: a field has the wrong form ({error}). See docs/data.md.") from error
 
@@ -92,6 +94,12 @@ def naming(where: object) -> Iterator[None]:
 def no_such_split(path: Path, split: str, splits: Sequence[str], how_to_add: str) -> InputError:
     choice = f"Choose one of {', '.join(splits)}, or add it." if splits else "Set split to None, or add it."
     return InputError(f"{path} has no split {split!r}. {choice} {how_to_add}")
+
+
+def point_count(lidar: Any, radar: Any) -> float:
+    """The points in a box, or -1 if the lidar's were not counted and the radar has none."""
+    lidar, radar = (-1.0 if count is None else float(count) for count in (lidar, radar))
+    return max(lidar, 0) + radar if radar > 0 else lidar if lidar >= 0 else -1.0
 
 
 def never_counted(point_counts: Iterable[np.ndarray]) -> bool:
@@ -117,6 +125,10 @@ class FrameSource(Sequence[FrameRecord]):
     def place(self, index: int) -> str:
         """The file and entry of a frame, for messages."""
         return f"{self.path}, frame {index}"
+
+    def exposure_seconds(self, index: int) -> dict[str, float]:
+        """When each camera took its image of a frame, if the source says."""
+        return {}
 
     def warnings(self) -> Iterator[str]:
         """Likely mistakes that the records do not show."""

@@ -87,8 +87,8 @@ def read_boxes(value: Any, name: str, default_label: str | None = None) -> Boxes
     for index, item in enumerate(listed(value, name)):
         with naming(f"{name}[{index}]"):
             box = fields(item, "label", "centre", "length", "width", "height", "yaw", "velocity")
-            labels.append(word(box.get("label", default_label), "the label"))
-            if not labels[-1].strip():
+            labels.append(word(box.get("label", default_label), "the label").strip())
+            if not labels[-1]:
                 raise InputError("the label is empty. Give a name.")
             rows.append(_box_values(box))
     return Boxes.of(rows, labels)

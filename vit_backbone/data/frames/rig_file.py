@@ -1,5 +1,6 @@
 """A user's own cameras, described in YAML or JSON. docs/data.md gives the format."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,10 @@ class RigFile(FrameSource):
             entries = listed(content.get("frames"), "frames") or [{}] * len(next(iter(self.images.values())))
             counts = {name: len(images) for name, images in self.images.items()} | {"frames": len(entries)}
             if any(len(images) != len(entries) for images in self.images.values()):
-                raise InputError(f"images are paired in name order, so these counts must be equal: {counts}.")
+                raise InputError(
+                    f"images are paired in name order, so these counts must be equal: {counts}."
+                    + "".join(f" {slip}" for _, slip in itertools.islice(self._slips(), 1))
+                )
         self._read_frames(entries)
         self.splits = sorted({frame["split"] for frame in self.frames if "split" in frame})
         if split is not None and split not in self.splits:
@@ -146,7 +150,17 @@ class RigFile(FrameSource):
         return self._checked_rig(calibrations) if changed or self.rig is None else self.rig, tuple(regions)
 
     def warnings(self) -> Iterator[str]:
-        yield from self._pairing_warnings()
+        for places, slip in self._slips():
+            yield (
+                f"{self.path}, frame {places[0]}: the cameras are out of step in {len(places):,} of "
+                f"{len(self.frames):,} frames. {slip}"
+            )
+        for name, images in self._folders().items():
+            if twins := [(a, b) for a, b in itertools.pairwise(images) if a.stem == b.stem]:
+                yield (
+                    f"{self.path}, cameras.{name}: {twins[0][0].name} and {twins[0][1].name} count as two "
+                    "frames. Keep one copy of each image in the folder."
+                )
         if self.ticks != 1:
             number = next(index for index, frame in enumerate(self.frames) if "seconds" in frame)
             yield (
@@ -161,15 +175,19 @@ class RigFile(FrameSource):
                     f"frame; it is missing in {len(lacking):,} of {len(self.frames):,}."
                 )
 
-    def _pairing_warnings(self) -> Iterator[str]:
-        """A list of images is paired as its author meant, so only folders are compared."""
-        folders = [name for name, camera in self.cameras.items() if not isinstance(camera["images"], list)]
-        for name in folders[1:]:
-            first, own = self.images[folders[0]], self.images[name]
+    def _folders(self) -> dict[str, list[Path]]:
+        """A list of images is paired as its author meant, so only folders are in doubt."""
+        return {n: own for n, own in self.images.items() if not isinstance(self.cameras[n]["images"], list)}
+
+    def _slips(self) -> Iterator[tuple[list[int], str]]:
+        """For each camera that is out of step with the first: in which frames, and the first wrong pair."""
+        folders = list(self._folders().items())
+        for name, own in folders[1:]:
+            first_name, first = folders[0]
             if places := out_of_step(first, own):
                 yield (
-                    f"{self.path}, frame {places[0]}: the cameras are out of step in {len(places):,} of "
-                    f"{len(own):,} frames. Here {first[places[0]].name} of {folders[0]} is paired with "
-                    f"{own[places[0]].name} of {name}. Remove the images that only some cameras have, or "
-                    "give each camera's `images` as a list."
+                    places,
+                    f"{first[places[0]].name} of {first_name} is paired with {own[places[0]].name} of "
+                    f"{name}. Remove the images that only some cameras have, or give each camera's "
+                    "`images` as a list.",
                 )

@@ -1,7 +1,6 @@
 """A rig file's YAML or JSON as plain values, without repeated keys and with bounds on its expansion."""
 
-import json
-from collections import Counter
+from collections import ChainMap
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from ... import limits
 from ...errors import InputError
 from ...files import read_text
 from .record import naming
+from .unique_keys import parse_unique_json, repeated_key
 
 _EXPANSION = 100  # values for each character of the file, which only nested aliases can pass
 _NULL = ("", "~", "null", "Null", "NULL")
@@ -44,17 +44,13 @@ class _Loader(yaml.BaseLoader):
             raise InputError(
                 f"a key after line {node.start_mark.line + 1} is not a name. Check the brackets."
             )
-        pairs = [(key.value, self.construct_object(value, deep)) for key, value in node.value]
-        mapping = _without_repeats(pairs, f"after line {node.start_mark.line + 1}")
-        return {**mapping.pop("<<", {}), **mapping}
-
-
-def _without_repeats(pairs: list[tuple[str, Any]], where: str = "in one object") -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise InputError(f"{key!r} appears twice {where}. Rename one, or remove it.")
-    return mapping
+        mapping = {}
+        for key, value in node.value:
+            if key.value in mapping:
+                raise repeated_key(key.value, f"after line {node.start_mark.line + 1}")
+            mapping[key.value] = self.construct_object(value, deep)
+        merged = mapping.pop("<<", [])
+        return {**ChainMap(*(merged if isinstance(merged, list) else [merged])), **mapping}
 
 
 @lru_cache(maxsize=1)  # training opens a file once for each split, and YAML is slow to parse
@@ -66,11 +62,10 @@ def read_rig_text(path: Path) -> Any:
     """The result may be shared between callers, so it must not be changed."""
     is_json = path.suffix.lower() == ".json"
     text = read_text(path, limits.JSON_BYTES if is_json else limits.YAML_BYTES)
-    with naming(path):
-        try:
-            return json.loads(text, object_pairs_hook=_without_repeats) if is_json else _parse_yaml(text)
-        except (json.JSONDecodeError, yaml.YAMLError) as error:
-            fault = f"not valid {'JSON' if is_json else 'YAML'}: {' '.join(str(error).split())}"
-        except RecursionError:
-            fault = "nested past the limit. Check its brackets"
-    raise InputError(f"{path} is {fault}.")
+    if is_json:
+        return parse_unique_json(text, path)
+    try:
+        with naming(path):
+            return _parse_yaml(text)
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from error

@@ -5,8 +5,9 @@ import hashlib
 import os
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import ijson
 import numpy as np
@@ -14,10 +15,11 @@ from tqdm import tqdm
 
 from ...errors import InputError
 from ...files import atomic_path
-from .clocks import ticks_per_second
+from .clocks import ticks_per_second, unit_of_date
+from .record import naming, point_count
 
 Index = dict[str, np.ndarray]
-_VERSION = 2
+_VERSION = 3
 _FALSE = (False, "false", "False", "0")
 _CACHE_FROM = 500  # frames; fewer index in about a second
 _LONGEST_STEP = 1.5  # seconds between annotations that still give a velocity
@@ -55,89 +57,130 @@ def _rows(folder: Path, table: str) -> Iterator[dict]:
     return iter(tqdm(iter_rows(folder / f"{table}.json"), f"Indexing {table}", delay=2, file=sys.stderr))
 
 
-def _names(folder: Path, table: str) -> dict[str, str]:
-    names = {row["token"]: row["name"] for row in _rows(folder, table)}
-    if unnamed := [token for token, name in names.items() if name is None]:
-        raise InputError(f"the row {unnamed[0]} of {table}.json has a null name. Give it a name.")
-    return names
+def _by_token(folder: Path, table: str, read: Callable[[dict], Any]) -> dict[str, Any]:
+    """What `read` makes of each row, unless that is None. A fault names the table and the row."""
+    found: dict[str, Any] = {}
+    for number, row in enumerate(_rows(folder, table)):
+        try:
+            if (value := read(row)) is not None and found.setdefault(row["token"], value) != value:
+                raise InputError(f"an earlier row has the token {row['token']!r} too. Give each its own.")
+        except Exception:
+            with naming(f"{table}.json, row {number}"):  # entered only here, for there are millions of rows
+                raise
+    return found
+
+
+def _linked(row: dict, key: str, table: dict[str, Any]) -> Any:
+    if row[key] not in table:
+        raise InputError(
+            f"its {key}, {row[key]!r}, is not in {key.removesuffix('_token')}.json. Add it there."
+        )
+    return table[row[key]]
+
+
+def _name(row: dict) -> str:
+    if row["name"] is None:
+        raise InputError("it has a null name. Give it a name.")
+    return str(row["name"])
+
+
+def _floats(row: dict, **lengths: int) -> tuple[float, ...]:
+    """The lists under these keys, joined."""
+    for key, length in lengths.items():
+        if not isinstance(row[key], list) or len(row[key]) != length or None in row[key]:
+            raise InputError(f"{key} must be a list of {length} numbers.")
+    return tuple(float(value) for key in lengths for value in row[key])
 
 
 def _build(folder: Path) -> Index:
-    scenes = _names(folder, "scene")
-    samples = sorted(
-        (scenes[r["scene_token"]], float(r["timestamp"]), r["token"]) for r in _rows(folder, "sample")
+    names = _by_token(folder, "scene", _name)
+    found = _by_token(folder, "sample", lambda r: (_linked(r, "scene_token", names), float(r["timestamp"])))
+    tokens = sorted(found, key=lambda token: (found[token], token))
+    scenes, times = [found[token][0] for token in tokens], np.array([found[token][1] for token in tokens])
+    tick = 1 / ticks_per_second(times, scenes, 1e6)
+    order = {token: index for index, token in enumerate(tokens)}
+    index = {"scene": np.array(scenes), "token": np.array(tokens, str), "seconds": times * tick}
+    return index | _sensors(folder, order, tick) | _boxes(folder, order, index["seconds"])
+
+
+class _Shot(NamedTuple):
+    """One sensor's part of a key frame."""
+
+    sample: int
+    channel: str
+    file: bytes
+    size: tuple[int, int]
+    seconds: float  # 0 if unknown
+    intrinsics: tuple[float, ...]
+    mount: tuple[float, ...]
+    pose_token: str
+
+
+def _sensors(folder: Path, order: dict[str, int], tick: float) -> Index:
+    sensors = _by_token(folder, "sensor", lambda row: (str(row["channel"]), row["modality"]))
+
+    def read_mount(row: dict) -> tuple:
+        """Empty for a sensor that frames do not need."""
+        channel, modality = _linked(row, "sensor_token", sensors)
+        if modality != "camera" and channel != "LIDAR_TOP":
+            return ()
+        intrinsics = np.array(row.get("camera_intrinsic") or np.zeros(9), float).reshape(9)
+        return channel, tuple(intrinsics.tolist()), _floats(row, rotation=4, translation=3)
+
+    def read_shot(row: dict) -> _Shot | None:
+        if row["is_key_frame"] in _FALSE or row["sample_token"] not in order:
+            return None
+        if not (mount := _linked(row, "calibrated_sensor_token", mounts)):
+            return None
+        file = row["filename"].replace("\\", "/").encode()
+        size = (int(float(row.get("height") or 0)), int(float(row.get("width") or 0)))
+        stamp = float(row.get("timestamp") or 0)
+        seconds = stamp / unit if (unit := unit_of_date(stamp)) else stamp * tick
+        channel, intrinsics, pose = mount
+        return _Shot(
+            order[row["sample_token"]], channel, file, size, seconds, intrinsics, pose, row["ego_pose_token"]
+        )
+
+    mounts = _by_token(folder, "calibrated_sensor", read_mount)
+    shots = sorted(_by_token(folder, "sample_data", read_shot).values(), key=lambda shot: shot[:2])
+    needed = {shot.pose_token for shot in shots}
+    poses = _by_token(
+        folder, "ego_pose", lambda r: _floats(r, rotation=4, translation=3) if r["token"] in needed else None
     )
-    order = {token: index for index, (_, _, token) in enumerate(samples)}
-    times = np.array([time for _, time, _ in samples])
-    seconds = times * (1 / ticks_per_second(times, [scene for scene, _, _ in samples], 1e6))
-    index = {"scene": np.array([s[0] for s in samples]), "token": np.array(list(order)), "seconds": seconds}
-    return index | _sensors(folder, order) | _boxes(folder, order, seconds)
-
-
-def _sensors(folder: Path, order: dict[str, int]) -> Index:
-    sensors = {row["token"]: row for row in _rows(folder, "sensor")}
-    mounts = {row["token"]: row for row in _rows(folder, "calibrated_sensor")}
-    shots = []
-    for row in _rows(folder, "sample_data"):
-        if row["is_key_frame"] not in _FALSE and row["sample_token"] in order:
-            mount = mounts[row["calibrated_sensor_token"]]
-            sensor = sensors[mount["sensor_token"]]
-            if sensor["modality"] == "camera" or sensor["channel"] == "LIDAR_TOP":
-                size = (row.get("height") or 0, row.get("width") or 0)
-                shots.append(
-                    (
-                        order[row["sample_token"]],
-                        sensor["channel"],
-                        row["filename"],
-                        size,
-                        mount,
-                        row["ego_pose_token"],
-                    )
-                )
-    shots.sort(key=lambda shot: shot[:2])
-    needed = {shot[5] for shot in shots}
-    poses = {
-        r["token"]: r["rotation"] + r["translation"]
-        for r in _rows(folder, "ego_pose")
-        if r["token"] in needed
-    }
     if absent := needed - set(poses):
         raise InputError(f"ego_pose.json lacks the pose {min(absent)}. Extract the tables again.")
     return {
-        "shot_sample": np.array([shot[0] for shot in shots]),
-        "shot_channel": np.array([shot[1] for shot in shots]),
-        "shot_file": np.array([shot[2].replace("\\", "/").encode() for shot in shots]),
-        "shot_size": np.array([shot[3] for shot in shots], float).astype(int),
-        "shot_intrinsics": np.array(
-            [np.ravel(shot[4].get("camera_intrinsic") or np.zeros(9)).astype(float) for shot in shots]
-        ).reshape(len(shots), 3, 3),
-        "shot_mount": np.array([shot[4]["rotation"] + shot[4]["translation"] for shot in shots], float),
-        "shot_pose": np.array([poses[shot[5]] for shot in shots], float),
+        "shot_sample": np.array([shot.sample for shot in shots]),
+        "shot_channel": np.array([shot.channel for shot in shots]),
+        "shot_file": np.array([shot.file for shot in shots]),
+        "shot_size": np.array([shot.size for shot in shots], int),
+        "shot_seconds": np.array([shot.seconds for shot in shots]),
+        "shot_intrinsics": np.array([shot.intrinsics for shot in shots]).reshape(len(shots), 3, 3),
+        "shot_mount": np.array([shot.mount for shot in shots]),
+        "shot_pose": np.array([poses[shot.pose_token] for shot in shots]),
     }
 
 
 def _boxes(folder: Path, order: dict[str, int], seconds: np.ndarray) -> Index:
-    categories, attributes = _names(folder, "category"), _names(folder, "attribute")
+    categories, attributes = _by_token(folder, "category", _name), _by_token(folder, "attribute", _name)
     words = {word: code for code, word in enumerate(sorted({"", *categories.values(), *attributes.values()}))}
-    instances = {row["token"]: words[categories[row["category_token"]]] for row in _rows(folder, "instance")}
-    rows: list[tuple] = []
-    links, place = [], {}
-    for row in _rows(folder, "sample_annotation"):
-        if row["sample_token"] in order:
-            tags = row["attribute_tokens"]
-            place[row["token"]] = len(rows)
-            links.append((row["prev"], row["next"]))
-            codes = (
-                order[row["sample_token"]],
-                instances[row["instance_token"]],
-                words[attributes[tags[0]] if tags else ""],
-            )
-            points = float(row["num_lidar_pts"]) + float(row["num_radar_pts"])
-            rows.append((*codes, points, *row["translation"], *row["size"], *row["rotation"]))
-    table = np.array(rows, float).reshape(len(rows), 14)
-    ends = np.array([[place.get(token, i) for token in pair] for i, pair in enumerate(links)], int).reshape(
-        -1, 2
-    )
+    instances = _by_token(folder, "instance", lambda row: words[_linked(row, "category_token", categories)])
+
+    def read_box(row: dict) -> tuple | None:
+        """The tokens of the object's boxes before and after, then 14 numbers."""
+        if row["sample_token"] not in order:
+            return None
+        tags = row["attribute_tokens"]
+        attribute = _linked({"attribute_token": tags[0]}, "attribute_token", attributes) if tags else ""
+        codes = order[row["sample_token"]], _linked(row, "instance_token", instances), words[attribute]
+        points = point_count(row.get("num_lidar_pts"), row.get("num_radar_pts"))
+        return row["prev"], row["next"], *codes, points, *_floats(row, translation=3, size=3, rotation=4)
+
+    rows = _by_token(folder, "sample_annotation", read_box)
+    place = {token: index for index, token in enumerate(rows)}
+    table = np.fromiter((row[2:] for row in rows.values()), (float, 14), len(rows))
+    links = ((place.get(row[0], i), place.get(row[1], i)) for i, row in enumerate(rows.values()))
+    ends = np.fromiter(links, (int, 2), len(rows))
     sample = table[:, 0].astype(int)
     span = seconds[sample[ends[:, 1]]] - seconds[sample[ends[:, 0]]]
     steps = (ends != np.arange(len(ends))[:, None]).sum(1)

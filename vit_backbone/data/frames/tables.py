@@ -1,12 +1,13 @@
 """Raw tables in the nuScenes schema, which Lyft's data shares."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError
-from ...files import read_json
+from ...files import read_json, read_text
 from ...geometry.boxes import Boxes
 from ...geometry.plausibility import check_plausible
 from ...geometry.poses import quaternion_poses
@@ -14,6 +15,7 @@ from ...geometry.rig import NUSCENES_CAMERAS, CameraRig
 from ..nuscenes import DETECTION_NAMES, OFFICIAL_SPLITS, official_split
 from .record import FrameRecord, FrameSource, naming, never_counted
 from .table_index import load_index
+from .unique_keys import parse_unique_json
 
 GENERATED_VERSION = 1  # of `generated.json`, which marks a folder written by `vit-backbone scenes`
 
@@ -24,8 +26,11 @@ def _version(folder: Path) -> str:
 
 def _custom_splits(folder: Path) -> dict[str, list[str]]:
     path = folder / "splits.json"
-    splits = read_json(path) if path.exists() else {}
-    if not isinstance(splits, dict) or not all(isinstance(scenes, list) for scenes in splits.values()):
+    splits = parse_unique_json(read_text(path), path) if path.exists() else {}
+    if not isinstance(splits, dict) or not all(
+        isinstance(scenes, list) and all(isinstance(name, str) for name in scenes)
+        for scenes in splits.values()
+    ):
         raise InputError(f'{path} must list the scenes of each split, as {{"val": ["scene-0001"]}}.')
     return splits
 
@@ -60,9 +65,32 @@ class Tables(FrameSource):
     def _rows(self, kind: str, sample: int) -> range:
         return range(*np.searchsorted(self.arrays[f"{kind}_sample"], [sample, sample + 1]))
 
+    def exposure_seconds(self, index: int) -> dict[str, float]:
+        channels, seconds = self.arrays["shot_channel"], self.arrays["shot_seconds"]
+        rows = self._rows("shot", self.samples[index])
+        return {str(channels[i]): seconds[i] for i in rows if channels[i] != "LIDAR_TOP" and seconds[i]}
+
+    def warnings(self) -> Iterator[str]:
+        yield from super().warnings()
+        path, splits = self.path / "splits.json", _custom_splits(self.path)
+        for split, scenes in splits.items():
+            if absent := set(scenes) - set(self.arrays["scene"].tolist()):
+                yield (
+                    f"{path}: {len(absent)} of the scenes of {split!r}, such as {min(absent)!r}, have no "
+                    "frames in the tables. List scenes by their `name` in scene.json."
+                )
+        if both := set(splits.get("train", ())) & set(splits.get("val", ())):
+            yield (
+                f"{path}: {len(both)} of the scenes of 'val', such as {min(both)!r}, are in 'train' too, "
+                "which makes scores too high. Keep each scene in one list."
+            )
+
     def _record(self, index: int) -> FrameRecord:
         data, sample = self.arrays, self.samples[index]
-        shots = {str(data["shot_channel"][row]): row for row in self._rows("shot", sample)}
+        shots: dict[str, int] = {}
+        for row in self._rows("shot", sample):
+            if shots.setdefault(channel := str(data["shot_channel"][row]), row) != row:
+                raise InputError(f"sample_data.json has two key frames of {channel} for it. Keep one.")
         names = [name for name in NUSCENES_CAMERAS if name in shots]
         names += sorted(set(shots) - {*names, "LIDAR_TOP"})
         if not names:

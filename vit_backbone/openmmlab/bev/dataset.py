@@ -15,27 +15,46 @@ from mmengine.registry import DATASETS
 
 from ...bev.augmentation import Augmentation
 from ...data.frames import list_splits, open_frames
-from ...data.frames.checks import check_frames
+from ...data.frames.checks import Report, check_frames
 from ...data.frames.record import FrameRecord, predecessor
 from ...data.scenes.write import VERSION_FOLDER, write_scenes
+from ...data.split_names import split_called
 from ...errors import InputError
 from ...geometry.frame import Frame
 
 _CONTROLS = (None, "blank", "shuffled")
 
 
+def _warn(message: str) -> None:
+    print_log(message, "current", logging.WARNING)
+
+
 def open_or_generate(
     path: str, split: str | None, box_layout: str | None, generate: dict[str, Any] | None
-) -> Sequence[FrameRecord]:
+) -> tuple[Sequence[FrameRecord], Report]:
     """Every frame is checked here, so that a bad one cannot end a run hours after its start."""
     if generate is not None:
         if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
             write_scenes(path, **generate)
         dist.barrier()
     frames = open_frames(path, split=split, box_layout=box_layout)
-    for warning in check_frames(frames):
-        print_log(warning, "current", logging.WARNING)
-    return frames
+    report = check_frames(frames)
+    for warning in report.warnings:
+        _warn(warning)
+    return frames, report
+
+
+def _check_classes(source: str, labels: dict[str, int], classes: Sequence[str], for_training: bool) -> None:
+    if not labels and for_training:
+        raise InputError(f"{source} has no boxes, so nothing can be learned from it. Add them.")
+    if not labels:
+        _warn(f"{source} has no boxes, so nothing can be learned or scored on it.")
+    elif not set(labels) & set(classes):
+        raise InputError(f"{source} has the labels {sorted(labels)}, and none is in classes={list(classes)}.")
+    spellings = {name.casefold(): name for name in classes}
+    for label, count in labels.items():
+        if label not in classes and (name := spellings.get(label.strip().casefold())):
+            _warn(f"{source}: {count:,} boxes are {label!r}, not the class {name!r}. Spell them alike.")
 
 
 @DATASETS.register_module()
@@ -57,7 +76,7 @@ class FrameDataset(torch.utils.data.Dataset):
     ) -> None:
         if control not in _CONTROLS:
             raise InputError(f"control must be one of {_CONTROLS}, not {control!r}.")
-        self.frames = open_or_generate(path, split, box_layout, generate)
+        self.frames, report = open_or_generate(path, split, box_layout, generate)
         self.metainfo = {"classes": tuple(classes)}
         self.image_size, self.history, self.control = image_size, history, control
         self.augment = Augmentation(**(augmentation or {}))
@@ -66,15 +85,13 @@ class FrameDataset(torch.utils.data.Dataset):
             raise InputError(
                 f"drop_cameras names {min(unknown)}, but the rig has {self.frames[0].rig.names}."
             )
-        sampled = self.frames[:: max(len(self) // 50, 1)]
-        labels = {str(label) for record in sampled for label in record.annotations.labels}
-        if labels and not labels & set(classes):
-            raise InputError(
-                f"{path} has the labels {sorted(labels)}, and none is in classes={list(classes)}."
-            )
-        print_log(f"{path} {split or ''}: {len(self)} frames; labels seen: {sorted(labels)}", "current")
-        if history and sampled[0].world_from_ego is None:
-            print_log(f"{path} has no ego poses, so no history can be used.", "current", logging.WARNING)
+        source = f"{path} ({split})" if split else str(path)
+        _check_classes(source, report.labels, classes, for_training=split_called(split or "") == "train")
+        used = {label: count for label, count in report.labels.items() if label in classes}
+        unused = {label: count for label, count in report.labels.items() if label not in classes}
+        print_log(f"{source}: {len(self)} frames; boxes: {used}; not in the classes: {unused}", "current")
+        if history and not report.with_history:
+            _warn(f"{source} has no two frames in a row with ego poses, so no history can be used.")
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -98,11 +115,14 @@ class FrameDataset(torch.utils.data.Dataset):
 def use_frames(cfg: Config, path: str) -> None:
     """Point a BEV or planning config at other data. A split that the config names is kept."""
     splits = list_splits(path)
-    if not splits:
-        print_log(
-            f"{path} has no splits: training and scoring use the same frames.", "current", logging.WARNING
-        )
+    # `val` also finds a split that is called `validation`.
+    actual = {split_called(split): split for split in splits} | {split: split for split in splits}
+    chosen = {}
     for name, usual in (("train", "train"), ("val", "val"), ("test", "val")):
         if loader := cfg.get(f"{name}_dataloader"):
-            split = loader.dataset.get("split") or (usual if {"train", "val"} <= set(splits) else None)
-            loader.dataset.update(path=path, generate=None, split=split if splits else None)
+            split = loader.dataset.get("split", usual if {"train", "val"} <= set(actual) else None)
+            chosen[name] = actual.get(split, split) if split and splits else None
+            loader.dataset.update(path=path, generate=None, split=chosen[name])
+    if not any(chosen.values()):
+        cause = f"No split of {path} ({', '.join(splits)}) is chosen" if splits else f"{path} has no splits"
+        _warn(f"{cause}: training and scoring use the same frames.")
