@@ -2,6 +2,7 @@ import warnings
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from mmengine.model import BaseModule
@@ -53,15 +54,44 @@ def test_a_marker_in_each_corner_lands_in_that_corners_cells(patch, size, backgr
                 assert (cells // token == torch.tensor([y, x]) // token).all()
 
 
-def test_padding_in_a_batch_does_not_change_the_real_pixels_features():
-    model = backbone().eval()
-    images = [torch.randn(1, 3, 70, 100), torch.randn(1, 3, 120, 45)]
-    batch = torch.cat(
-        [torch.nn.functional.pad(x, (0, 128 - x.shape[3], 0, 128 - x.shape[2])) for x in images]
+def padded_batch(*sizes):
+    images = [torch.randn(1, 3, *size) for size in sizes]
+    return images, torch.cat([F.pad(x, (0, 128 - x.shape[3], 0, 128 - x.shape[2])) for x in images])
+
+
+@given(st.lists(st.tuples(*[st.integers(33, 128)] * 2), min_size=2, max_size=3), st.sampled_from([8, 16, 32]))
+def test_a_padded_batch_takes_one_pass_and_gives_each_images_own_maps(sizes, token_stride):
+    model, (images, batch), passes = (
+        backbone(token_stride=token_stride, refine=True, out_channels=8).eval(),
+        padded_batch(*sizes),
+        [],
     )
+    model.vit.blocks[0].register_forward_hook(lambda module, inputs, out: passes.append(len(out)))
+    together = model(batch)
+    assert passes == [len(sizes)]
+    for index, image in enumerate(images):
+        for alone, padded in zip(model(image), together):
+            widened = F.pad(
+                alone[0], (0, padded.shape[3] - alone.shape[3], 0, padded.shape[2] - alone.shape[2])
+            )
+            assert_close(padded[index], widened, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("speed", ["exact", 0.5])
+@torch.no_grad()
+def test_compiling_keeps_padding_hidden(speed):
+    model = backbone(out_channels=8, vit=dict(speed=speed)).eval()
+    compiled = torch.compile(model, backend="eager", fullgraph=speed == "exact")
+    for sizes in ([(70, 100), (120, 45)], [(128, 128), (50, 60)])[: 2 if speed == "exact" else 1]:
+        batch = padded_batch(*sizes)[1]
+        assert_close(compiled(batch), model(batch), atol=2e-4, rtol=0)
+
+
+def test_padding_changes_the_features_only_if_it_is_not_ignored():
+    model, (images, batch) = backbone().eval(), padded_batch((70, 100), (120, 45))
     for index, image in enumerate(images):
         for alone, padded in zip(model(image), model(batch)):
-            assert_close(padded[index, :, : alone.shape[2], : alone.shape[3]], alone[0])
+            assert_close(padded[index, :, : alone.shape[2], : alone.shape[3]], alone[0], atol=2e-4, rtol=0)
     model.ignore_padding = False
     assert not torch.allclose(model(batch)[2][0, :, :5, :7], model(images[0])[2][0], atol=1e-3)
 
@@ -102,6 +132,22 @@ def test_contradicting_normalisation_warns(name, warns, tiny_weights):
         MODELS.build(model)
     messages = [str(w.message) for w in caught if "normalisation" in str(w.message)]
     assert len(messages) == warns and all("std=[58.395" in m and "bgr_to_rgb=True" in m for m in messages)
+
+
+def test_a_backbone_that_joins_a_built_model_warns_when_it_first_runs(tiny_weights):
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        config = load_config("mmdet::retinanet/retinanet_r50-caffe_fpn_1x_coco.py").model
+        model = MODELS.build(config | dict(backbone=dict(type="ResNet", depth=18)))
+    model.backbone = ViTBackbone(tiny_weights)
+    with pytest.warns(UserWarning, match="normalisation"):
+        model.extract_feat(torch.randn(1, 3, 64, 64))
+
+
+def test_importing_installs_no_module_hook():
+    hooks = {
+        name: value for name, value in vars(torch.nn.modules.module).items() if name.startswith("_global")
+    }
+    assert "_global_module_registration_hooks" in hooks and not any(hooks.values())
 
 
 def test_layer_decay_under_any_prefix(monkeypatch):

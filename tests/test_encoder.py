@@ -1,14 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import small_vit
 from hypothesis import given
 from hypothesis import strategies as st
+from release_cases import VARIANTS
 from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT, ViTSpec
-from vit_backbone.vit.dense import Dense
-from vit_backbone.vit.layout import Layout
+from vit_backbone.fast import linear
+from vit_backbone.vit.context import AttentionContext
 from vit_backbone.vit.windows import window_attention
 
 sides = st.integers(1, 70)
@@ -54,19 +57,42 @@ def test_positions_resize_as_torch_does_from_a_non_square_grid(rows, columns, me
     assert_close(positions((rows, columns)), expected[0].flatten(1).T, atol=1e-5, rtol=0)
 
 
-def test_positions_are_cached_at_inference_and_stay_trainable():
+def test_positions_stay_trainable_after_inference():
     vit, images = small_vit(), torch.randn(1, 3, 48, 16)
     with torch.inference_mode():
-        cached = vit.positions((6, 2))
-        assert vit.positions((6, 2)) is cached
+        before = vit(images).patches
     vit(images).patches.square().sum().backward()
-    assert vit.positions.table.grad.abs().sum() > 0
-    torch.optim.SGD(vit.parameters(), lr=1).step()
+    torch.optim.SGD([vit.positions.table], lr=1).step()
     with torch.no_grad():
-        stepped = vit.positions((6, 2))
-        assert not torch.equal(stepped, cached)
-        vit.positions.table.data.add_(1)  # as weight averaging does
-        assert_close(vit.eval().positions((6, 2)), stepped + 1)
+        assert not torch.allclose(vit(images).patches, before, atol=1e-3)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_ranges_of_blocks_add_up_to_the_model(variant):
+    vit, images = small_vit(depth=4, **VARIANTS[variant]), torch.randn(2, 3, 30, 41)
+    x, context = vit.embed(images)
+    x = vit.run_blocks(vit.run_blocks(x, context, 0, 3), context, 3)
+    assert_close(vit.norm(x)[:, vit.spec.prefix_length :], vit(images).patches)
+    with pytest.raises(InputError, match="start and stop"):
+        vit.run_blocks(x, context, 3, 2)
+
+
+@given(st.sampled_from(list(VARIANTS)), st.lists(st.tuples(*[st.integers(1, 5)] * 2), min_size=2, max_size=2))
+def test_an_image_in_a_padded_batch_gives_its_own_tokens(variant, grids):
+    vit, images = small_vit(depth=4, **VARIANTS[variant]), torch.randn(2, 3, 40, 48)
+    with torch.no_grad():
+        out = vit(images, image_grids=torch.tensor(grids))
+        for index, (rows, columns) in enumerate(grids):
+            alone = vit(images[index : index + 1, :, : 8 * rows, : 8 * columns])
+            patches = out.patches[index].unflatten(0, out.grid)[:rows, :columns].flatten(0, 1)
+            assert_close((patches, out.pooled[index]), (alone.patches[0], alone.pooled[0]), atol=2e-4, rtol=0)
+
+
+def test_attention_is_safe_from_two_threads():
+    vit, batches = small_vit(), [torch.randn(1, 3, side, 40) for side in (24, 64)] * 20
+    wanted = [vit.attention(images, (0, 1)) for images in batches]
+    with ThreadPoolExecutor(2) as pool:
+        assert_close(list(pool.map(lambda images: vit.attention(images, (0, 1)), batches)), wanted)
 
 
 def test_hidden_blocks_equal_a_shallower_model():
@@ -114,7 +140,7 @@ def test_windows_equal_masked_attention(rows, columns, window, prefix):
     cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)) // window
     mask = F.pad((cells[:, None] == cells).all(-1), (prefix, 0, prefix, 0), value=True)
     assert_close(
-        window_attention(q, k, v, Layout((rows, columns), None), (window, window)),
+        window_attention(q, k, v, AttentionContext((rows, columns)), (window, window)),
         F.scaled_dot_product_attention(q, k, v, mask),
     )
 
@@ -131,9 +157,13 @@ def test_only_global_blocks_look_past_a_window():
     assert moved[1].all()
 
 
-def test_dense_equals_linear():
-    layer, x = Dense(24, 40), torch.randn(3, 100, 24, requires_grad=True)
-    ours, theirs = layer(x), F.linear(x, layer.weight, layer.bias)
+def test_the_convolution_kernel_equals_linear_on_any_processor(monkeypatch):
+    monkeypatch.setattr(linear, "PREFER_ONEDNN", True)
+    layer, x = linear.QuickLinear(24, 40), torch.randn(3, 100, 24, requires_grad=True)
+    with torch.profiler.profile() as profile:
+        ours = layer(x)
+    assert "aten::mkldnn_convolution" in {event.name for event in profile.events()}
+    theirs = F.linear(x, layer.weight, layer.bias)
     assert_close(ours, theirs)
     inputs = [x, *layer.parameters()]
     assert_close(

@@ -1,48 +1,41 @@
-"""What released programs rely on. Add to public.json when the surface grows, and never take from it."""
+"""What released programs rely on. When the surface grows: python tests/public_surface.py tests/public.json"""
 
-import argparse
-import inspect
 import json
 from pathlib import Path
 
-from mmengine import registry
+import pytest
+from public_surface import surface
 
-import vit_backbone
-import vit_backbone.openmmlab
-from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.cli import build_parser
-from vit_backbone.files import shipped_configs
-from vit_backbone.fusion.planner import PlannerSpec
-
-PINNED = Path(__file__).with_name("public.json")
-METHODS = ("from_pretrained", "save_pretrained", "forward", "attention")
+TESTS = Path(__file__).parent
 
 
-def arguments(function):
-    return [] if function is vit_backbone.InputError else list(inspect.signature(function).parameters)
-
-
-def surface():
-    found = {"BEVDetector keys": arguments(BEVSpec), "WaypointPlanner keys": arguments(PlannerSpec)}
-    for name in vit_backbone.__all__:
-        found[name] = arguments(value := getattr(vit_backbone, name))
-        for method in (getattr(value, own) for own in METHODS if hasattr(value, own)):
-            if method.__module__.startswith("vit_backbone"):
-                found[f"{name}.{method.__name__}"] = arguments(method)
-    for kind in ("MODELS", "DATASETS", "METRICS", "OPTIM_WRAPPER_CONSTRUCTORS"):
-        for name, value in getattr(registry, kind).module_dict.items():
-            if value.__module__.startswith("vit_backbone"):
-                found[f"{kind}.{name}"] = arguments(value)
-    commands = next(a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
-    for name, parser in commands.choices.items():
-        found[f"vit-backbone {name}"] = [
-            flag for a in parser._actions[1:] for flag in a.option_strings or [a.dest]
-        ]
-    root = shipped_configs()
-    return found | {"configs": sorted(path.relative_to(root).as_posix() for path in root.glob("*/*.py"))}
+def still_fits(name, released, now):
+    """Whether every use of `released` means the same today."""
+    if name.startswith(("members of", "flags of", "paths of")):
+        return set(released) <= set(now)
+    positional = [argument for argument in released if not argument.startswith("*")]
+    bare = [new if "=" in old else new.partition("=")[0] for old, new in zip(positional, now)]
+    by_keyword = {argument.lstrip("*") for argument in now}
+    known = {argument.lstrip("*").partition("=")[0] for argument in released}
+    return (
+        bare == positional
+        and all(argument.lstrip("*") in by_keyword for argument in released[len(positional) :])
+        and all("=" in argument or argument in known or not argument for argument in by_keyword)
+    )
 
 
 def test_the_public_surface_is_the_pinned_one():
-    now = surface()
-    for name, parts in json.loads(PINNED.read_text()).items():
-        assert set(parts.split()) <= set(now[name]), name
+    assert surface() == json.loads((TESTS / "public.json").read_text())
+
+
+def test_every_released_call_still_fits():
+    now, released = surface(), json.loads((TESTS / "stored/v1/public.json").read_text())
+    assert [
+        name for name, was in released.items() if not still_fits(name, was.split(), now[name].split())
+    ] == []
+
+
+@pytest.mark.parametrize("now", ["b=1 a *c=2", "a b=2 *c=2", "a b=1", "a b=1 *c=2 *d", "a *b=1 *c=2"])
+def test_a_break_is_noticed(now):
+    assert still_fits("f", ["a", "b=1", "*c=2"], ["a=0", "b=1", "d=3", "c=2"])
+    assert not still_fits("f", ["a", "b=1", "*c=2"], now.split())

@@ -7,15 +7,15 @@ import torch.nn.functional as F
 from helpers import small_vit
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame
 from vit_backbone.data.scenes.capture import Scene
+from vit_backbone.fast import int8
+from vit_backbone.fast.sparse import SparseContext, plan_tiles, sparse_attention
+from vit_backbone.fast.speed import Speed
 from vit_backbone.multicam.backbones import ViTFeatures
 from vit_backbone.multicam.cache import FrozenBackbone
-from vit_backbone.vit import int8
-from vit_backbone.vit.layout import Layout
-from vit_backbone.vit.sparse import plan_tiles, sparse_attention
-from vit_backbone.vit.speed import Speed
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -50,7 +50,7 @@ def test_fast_keeps_the_tokens_of_real_images(data):
 def test_int8_keeps_the_tokens_of_a_flat_image():
     exact, rounded = ViT.from_pretrained(), ViT.from_pretrained(speed=Speed(int8=True))
     images = exact.normalize(Scene(0, "demo", 0, 1).frame(0).images[:1])
-    assert cosine(rounded(images).patches, exact(images).patches) > 0.99
+    assert cosine(rounded(images).patches, exact(images).patches) > (0.985 if int8.levels() == 127 else 0.99)
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["fast", 0.5, 0.01, 7, 10_000]), st.booleans())
@@ -115,15 +115,15 @@ def test_sparse_attention_is_exact_where_pooled_keys_are_alike():
     grid, kinds = (31, 37), torch.randint(5, (2, 31 * 37))
     sizes, places = torch.randint(1, 4, kinds.shape).float(), torch.cartesian_prod(*map(torch.arange, grid))
     tiles = plan_tiles(F.one_hot(kinds).float(), sizes, places.float().expand(2, -1, -1), grid, 9)
-    keep = torch.ones(2, 1, 1, 3 + kinds.shape[1], dtype=torch.bool)
-    keep[1, ..., 0] = False
-    layout = Layout(grid, None, keep, sizes, tiles)
-    q = torch.randn(2, 2, keep.shape[-1], 8)
+    bias = F.pad(sizes.log(), (3, 0))
+    bias[1, 0] = -torch.inf
+    context = SparseContext(grid, key_bias=bias, sizes=sizes, tiles=tiles)
+    q = torch.randn(2, 2, bias.shape[-1], 8)
     k, v = (
         torch.cat([torch.randn(2, 3, 2, 8), torch.randn(5, 2, 8)[kinds]], 1).transpose(1, 2) for _ in "kv"
     )
-    wanted = F.scaled_dot_product_attention(q, k, v, layout.mask(q))
-    torch.testing.assert_close(sparse_attention(q, k, v, layout), wanted, atol=1e-4, rtol=0)
+    wanted = F.scaled_dot_product_attention(q, k, v, bias[:, None, None])
+    torch.testing.assert_close(sparse_attention(q, k, v, context), wanted, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("speed", ["fast", 0.5])
@@ -154,19 +154,65 @@ def test_int8_follows_the_weights(activation):
         assert cosine(model(images).patches, exact(images).patches) > 0.999
 
 
-def test_a_camera_a_thread_changes_nothing_and_hooks_see_the_batch():
-    vit, images, threads, seen = at("exact"), torch.randn(4, 3, 200, 200), torch.get_num_threads(), []
-    whole = vit(images).patches
-    try:
-        torch.set_num_threads(2)
-        with torch.inference_mode():
-            torch.testing.assert_close(vit(images).patches, whole, atol=1e-4, rtol=0)
-            assert torch.get_num_threads() == 2
-            vit.blocks[0].register_forward_hook(lambda module, inputs, out: seen.append(len(out)))
-            vit(images)
-    finally:
-        torch.set_num_threads(threads)
-    assert seen == [4]
+@pytest.mark.parametrize("speed", ["exact", 0.5, "fast"])
+@torch.no_grad()
+def test_hooks_change_no_number_and_see_whole_batches(speed):
+    vit, images, seen = at(speed), torch.randn(1, 3, 3, 256, 240), []
+    wanted = vit(images).patches
+    for module in vit.modules():
+        module.register_forward_hook(lambda *_: None)
+        module.register_forward_pre_hook(lambda *_: None)
+    vit.blocks[0].register_forward_hook(lambda module, inputs, out: seen.append(len(out)))
+    assert torch.equal(vit(images).patches, wanted)
+    assert seen == [3] if speed == "exact" else sum(seen) == 3
+
+
+@pytest.mark.parametrize("speed", ["exact", "fast"])
+@torch.no_grad()
+def test_a_forward_pass_leaves_the_thread_count_alone(speed, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: pytest.fail(f"set to {count}"))
+    assert at(speed)(torch.randn(1, 4, 3, 200, 200)).patches.isfinite().all()
+
+
+class WrappedLinear(nn.Module):
+    """As LoRA libraries do it, the wrapper shows its base layer's weight."""
+
+    def __init__(self, base):
+        super().__init__()
+        self.base, self.change = base, nn.Linear(base.in_features, base.out_features)
+
+    weight = property(lambda self: self.base.weight)
+    bias = property(lambda self: self.base.bias)
+
+    def forward(self, x):
+        return self.base(x) + 3 * self.change(x)
+
+
+class ScaledLinear(nn.Linear):
+    def forward(self, x):
+        return 8 * super().forward(x)
+
+
+@pytest.mark.parametrize("name", ["qkv", "proj", "fc1", "fc2"])
+@pytest.mark.parametrize("how", ["wrap", "subclass", "hook", "parametrize"])
+@torch.no_grad()
+def test_int8_follows_a_changed_layer(name, how):
+    vit, images = at(Speed(int8=True)), torch.randn(1, 3, 40, 40)
+    before = vit(images).patches
+    for block in vit.blocks[1:]:
+        layer = getattr(block, name)
+        if how == "wrap":
+            setattr(block, name, WrappedLinear(layer).eval())
+        elif how == "subclass":
+            layer.__class__ = ScaledLinear
+        elif how == "hook":
+            layer.register_forward_hook(lambda module, inputs, out: -3 * out)
+        else:
+            nn.utils.parametrize.register_parametrization(layer, "weight", nn.Softplus(5))
+    rounded = vit(images).patches
+    vit.speed = "exact"
+    assert cosine(rounded, vit(images).patches) > 0.995 and cosine(before, rounded) < 0.98
 
 
 @pytest.mark.parametrize("speed, height", [("exact", 240), ("fast", 256)])

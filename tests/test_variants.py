@@ -122,7 +122,7 @@ def test_a_hybrids_tokens_are_a_resnets_feature_map():
     fields = dict(size="tiny", depth=1, stem="resnet18", stem_weights=f"timm/{name}")
     vit = ViTBackbone(None, vit=fields, frozen_blocks=1).train().vit
     wanted = timm.create_model(name, pretrained=True, features_only=True).eval()(images)[3]
-    assert_close(vit.stem(images), wanted.flatten(2).mT, atol=1e-4, rtol=0)
+    assert_close(vit.stem(images)[-1], wanted, atol=1e-4, rtol=0)
     with pytest.raises(InputError, match="is no resnet18"):
         vit.load_stem("timm/resnet50.a1_in1k")
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..fast.linear import QuickLinear
 from ..geometry.rig import CameraRig
 from ..multicam.tokens import CameraTokens, map_coordinates
-from ..vit.dense import Dense
 from .deformable import DeformableSampling, feed_forward
 from .grid import BEVGrid
 
@@ -29,9 +29,9 @@ class _Layer(nn.Module):
         super().__init__()
         self.temporal = _TemporalAttention(dim, heads, points) if temporal else None
         self.norm = nn.LayerNorm(dim)
-        self.value = Dense(dim, dim)
+        self.value = QuickLinear(dim, dim)
         self.sampling = DeformableSampling(dim, heads, _PILLAR, points)
-        self.output = Dense(dim, dim)
+        self.output = QuickLinear(dim, dim)
         self.feed_forward = feed_forward(dim)
 
     def gather(self, queries: Tensor, maps: list[Tensor], sights: list[Sight]) -> Tensor:
@@ -54,9 +54,9 @@ class _TemporalAttention(nn.Module):
     def __init__(self, dim: int, heads: int, points: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(dim)
-        self.steer = Dense(2 * dim, dim)
+        self.steer = QuickLinear(2 * dim, dim)
         self.sampling = DeformableSampling(dim, heads, 1, points)
-        self.output = Dense(2 * dim, dim)
+        self.output = QuickLinear(2 * dim, dim)
 
     def forward(self, x: Tensor, previous: Tensor, anchors: Tensor) -> Tensor:
         now = self.norm(x)

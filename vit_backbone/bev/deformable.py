@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..vit.dense import Dense
+from ..fast.linear import QuickLinear
 
 
 class DeformableSampling(nn.Module):
@@ -18,8 +18,8 @@ class DeformableSampling(nn.Module):
         if dim % heads:
             raise InputError(f"heads ({heads}) must divide dim ({dim}).")
         self.shape = (heads, anchors, points)
-        self.offsets = Dense(dim, 2 * heads * anchors * points)
-        self.weights = Dense(dim, heads * anchors * points)
+        self.offsets = QuickLinear(dim, 2 * heads * anchors * points)
+        self.weights = QuickLinear(dim, heads * anchors * points)
         for parameter in (self.offsets.weight, self.weights.weight, self.weights.bias):
             nn.init.zeros_(parameter)
         # At first each head looks from the anchor outwards, in a direction of its own.
@@ -41,4 +41,4 @@ class DeformableSampling(nn.Module):
 
 
 def feed_forward(dim: int) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(dim), Dense(dim, 2 * dim), nn.GELU(), Dense(2 * dim, dim))
+    return nn.Sequential(nn.LayerNorm(dim), QuickLinear(dim, 2 * dim), nn.GELU(), QuickLinear(2 * dim, dim))

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..fast.linear import QuickLinear
 from ..geometry.boxes import ray_distances
 from ..multicam.tokens import CameraTokens, flatten, token_rays
-from ..vit.dense import Dense
 
 _MARGIN = 0.5  # metres added to a box's size, so that a thin one still meets some token's ray
 
@@ -29,8 +29,8 @@ class DepthNet(nn.Module):
             for _ in range(2)
         )
         self.norm = nn.LayerNorm(width)
-        self.features = Dense(width, dim)
-        self.logits = Dense(width, bins + 1)
+        self.features = QuickLinear(width, dim)
+        self.logits = QuickLinear(width, bins + 1)
 
     def distances(self, device: torch.device) -> Tensor:
         return (torch.arange(self.bins, device=device) + 0.5) * self.step

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..geometry.rig import CameraRig
 from ..multicam.tokens import CameraTokens, flatten, token_rays
-from ..vit.dense import is_capturing
+from ..tensors import is_capturing
 from .grid import BEVGrid
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import InputError
-from ..vit.dense import Dense
+from ..fast.linear import QuickLinear
 from .sequence import TokenSequence
 
 Stream = Tensor | Sequence[Tensor | None]
@@ -44,7 +44,7 @@ class TokenAdapter(nn.Module):
             raise InputError(f"Stream {wrong[0]!r} is unchanged, so its width must be dim, {dim}.")
         # Parameters are keyed by stream name, so a checkpoint cannot load into the wrong stream.
         widths = {f"{name}_stream": width for name, width in inputs.items() if name not in unchanged}
-        self.projections = nn.ModuleDict({key: Dense(width, dim) for key, width in widths.items()})
+        self.projections = nn.ModuleDict({key: QuickLinear(width, dim) for key, width in widths.items()})
         self.types = nn.ParameterDict({key: 0.02 * torch.randn(dim) for key in widths})
 
     def forward(

@@ -14,8 +14,8 @@ from ..bev.model import MAX_BOXES, BEVModel
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 from ..geometry.frame import Frame
-from ..vit.dense import capturing
-from ..vit.encoder import Encoder
+from ..models.vit import ViT
+from ..tensors import capturing
 from .folding import fold_constants
 
 VERSION = "1"
@@ -24,7 +24,7 @@ _TOLERANCE = 2e-3  # of an output's largest value, or of 1
 
 
 class _Backbone(nn.Module):
-    def __init__(self, vit: Encoder) -> None:
+    def __init__(self, vit: ViT) -> None:
         super().__init__()
         self.vit = vit
 
@@ -60,7 +60,7 @@ def _sample_volume(volume: Any, grid: Any, mode: int, padding: int, align_corner
     return opset20.GridSample(volume, grid, align_corners=int(align_corners))
 
 
-def _require(*vits: Encoder) -> None:
+def _require(*vits: ViT) -> None:
     for name in ("onnx", "onnxscript", "onnxruntime"):
         if importlib.util.find_spec(name) is None:
             raise InputError(f'export needs {name}. In the checkout, run: pip install ".[onnx]"')
@@ -117,7 +117,7 @@ def _check_size(model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def export_backbone(vit: Encoder, path: PathLike) -> dict[str, Any]:
+def export_backbone(vit: ViT, path: PathLike) -> dict[str, Any]:
     """Any batch, height and width. It is checked at sizes other than the one that it was traced at."""
     _require(vit)
     _check_size(vit)
@@ -149,7 +149,7 @@ def export_backbone(vit: Encoder, path: PathLike) -> dict[str, Any]:
 @torch.no_grad()
 def export_bev(model: BEVModel, frame: Frame, path: PathLike) -> dict[str, Any]:
     """The whole model for this frame's rig, from raw images to boxes."""
-    _require(*(module for module in model.modules() if isinstance(module, Encoder)))
+    _require(*(module for module in model.modules() if isinstance(module, ViT)))
     _check_size(model)
     detector, spec = _Detector(model, frame).eval(), model.spec
     names, outputs = list(frame.rig.names), ["boxes", "labels", "scores", *["vehicles"] * spec.segmentation]

@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.fx.experimental.proxy_tensor import make_fx
+
+from ..internals import trace_with_values
 
 
 def fold_constants(model: nn.Module, example: Sequence[Tensor]) -> fx.GraphModule:
     """This takes out a fixed rig's geometry, whose shapes depend on values and would not export."""
-    traced = make_fx(lambda *inputs: model(*inputs), _error_on_data_dependent_ops=False)(*example)
+    traced = trace_with_values(lambda *inputs: model(*inputs), *example)
     runner, root, graph = fx.Interpreter(traced), nn.Module(), fx.Graph()
     live: dict[fx.Node, fx.Node] = {}
     stored: dict[fx.Node, fx.Node] = {}

@@ -1,16 +1,25 @@
-"""The encoder with loading and saving."""
+"""The ViT that users build: the plain encoder, with the speed modes, loading and saving."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from torch import Tensor
 
 from ..errors import InputError
+from ..fast import int8
+from ..fast.block import FastBlock
+from ..fast.encode import encode
+from ..fast.linear import QuickLinear
+from ..fast.speed import EXACT, Speed, parse_speed
 from ..files import PathLike, atomic_path
-from ..vit import int8
+from ..tensors import is_capturing
 from ..vit.encoder import Encoder
+from ..vit.spec import ViTSpec
+from ..vit.tokens import Tokens
 from ..weights.convert import convert
 from ..weights.layout import some
 from ..weights.native import SPEC_KEY, decode_spec, encode_spec
@@ -22,7 +31,63 @@ _ADJUSTABLE = {"drop_path", "pool", "window", "axial", "global_blocks", "positio
 
 
 class ViT(Encoder):
-    """A Vision Transformer for any resolution and any number of cameras."""
+    """A Vision Transformer for any resolution and any number of cameras.
+
+    `ViT.from_pretrained()` loads weights, and `ViT(spec)` builds an untrained model.
+
+    Args:
+        spec: The architecture, such as `ViTSpec.of_size("small")`.
+    """
+
+    def __init__(self, spec: ViTSpec) -> None:
+        super().__init__(spec, FastBlock, QuickLinear)
+        self.speed = "exact"
+
+    @property
+    def speed(self) -> str | float | Speed:
+        """One of "exact", "fast", the share of tokens to keep, or their number for each sample."""
+        return self._speed_setting
+
+    @speed.setter
+    def speed(self, value: str | float | Speed) -> None:
+        self.shortcuts, self._speed_setting = parse_speed(value, self.spec), value
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the speed mode skips no work."""
+        return self.shortcuts == EXACT
+
+    def forward(
+        self,
+        images: Tensor,
+        blocks: Sequence[int] = (),
+        *,
+        extra: Tensor | None = None,
+        extra_block: int = 0,
+        extra_mask: Tensor | None = None,
+        image_grids: Tensor | None = None,
+    ) -> Tokens:
+        if torch.is_grad_enabled() and not is_capturing():
+            int8.forget(self)  # a fused optimiser may step next, and it changes weights without a trace
+        if self.is_exact:
+            return super().forward(
+                images,
+                blocks,
+                extra=extra,
+                extra_block=extra_block,
+                extra_mask=extra_mask,
+                image_grids=image_grids,
+            )
+        if image_grids is not None:
+            raise InputError("image_grids needs speed='exact'. In other modes, encode each size on its own.")
+        return encode(self, self.shortcuts, images, blocks, extra, extra_block, extra_mask)
+
+    forward.__doc__ = Encoder.forward.__doc__
+
+    def train(self, mode: bool = True) -> "ViT":
+        int8.forget(self)  # weight averaging swaps weights through `.data`, and then calls eval()
+        super().train(mode)
+        return self
 
     @classmethod
     def from_pretrained(
@@ -36,9 +101,12 @@ class ViT(Encoder):
     ) -> "ViT":
         """Load a hub name, a folder or a file strictly, in eval mode.
 
-        `family` is for a file that does not describe itself, and `prefix` for one with several ViTs.
-        `speed` is "exact", "fast", the share of tokens to keep, or their number for each sample.
-        Other keywords replace fields of the spec, such as `drop_path=0.1` or `window=14`.
+        Args:
+            source: A name on the Hugging Face hub, a folder or a file.
+            family: For a file that does not describe itself: "vit", "dinov2", "clip" and so on.
+            prefix: For a file with several ViTs, the start of the chosen one's tensor names.
+            speed: "exact", "fast", the share of tokens to keep, or their number for each sample.
+            **changes: Fields of the spec to replace, such as `drop_path=0.1` or `window=14`.
         """
         spec, state = convert(read_checkpoint(source), family, prefix, changes)
         with torch.device("meta"):
@@ -92,7 +160,7 @@ class ViT(Encoder):
 
     def _load_from_state_dict(self, state_dict: State, prefix: str, *args: Any, **kwargs: Any) -> None:
         """mmengine only logs a checkpoint that does not fit, so one that carries a spec is checked here."""
-        int8.forget(self.blocks)
+        int8.forget(self)
         if prefix + SPEC_KEY in state_dict:
             source = f"The checkpoint's {prefix.rstrip('.') or 'ViT'}"
             stored, own = asdict(decode_spec(state_dict.pop(prefix + SPEC_KEY), source)), asdict(self.spec)

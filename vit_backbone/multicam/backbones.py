@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..vit.encoder import Encoder
+from ..models.vit import ViT
 from ..vit.spec import IMAGENET_MEAN, IMAGENET_STD, RGB
 from ..weights.sources import read_checkpoint
 
@@ -33,7 +33,7 @@ class ImageBackbone(nn.Module):
 class ViTFeatures(ImageBackbone):
     """The patch tokens of one or more blocks, side by side."""
 
-    def __init__(self, vit: Encoder, blocks: Sequence[int] = (-1,)) -> None:
+    def __init__(self, vit: ViT, blocks: Sequence[int] = (-1,)) -> None:
         super().__init__()
         if not {-1, vit.spec.depth - 1} & set(blocks):
             raise InputError(f"blocks must include the last one, -1, not only {tuple(blocks)}.")
@@ -43,11 +43,11 @@ class ViTFeatures(ImageBackbone):
 
     @property
     def setting(self) -> str:
-        return str(self.blocks) + ("" if self.vit.speed == "exact" else repr(self.vit._speed))
+        return str(self.blocks) + ("" if self.vit.is_exact else repr(self.vit.shortcuts))
 
     @property
     def shares_work(self) -> bool:
-        return self.vit.speed != "exact"
+        return not self.vit.is_exact
 
     def forward(self, images: Tensor) -> Tensor:
         out = self.vit(images[None], self.blocks)

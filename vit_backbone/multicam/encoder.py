@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..fast.linear import QuickLinear
 from ..geometry.frame import Frame, check_sizes
 from ..geometry.rig import NUSCENES_CAMERAS, CameraRig
-from ..vit.dense import Dense
-from ..vit.encoder import Encoder
-from ..vit.images import check_images, normalize
+from ..models.vit import ViT
+from ..vit.checks import check_images
+from ..vit.images import normalize
 from .backbones import ImageBackbone, ViTFeatures
 from .tokens import CameraTokens, flatten, token_rays
 
@@ -27,7 +28,7 @@ class MultiCameraEncoder(nn.Module):
 
     def __init__(
         self,
-        backbone: Encoder | ImageBackbone,
+        backbone: ViT | ImageBackbone,
         dim: int = 256,
         *,
         cameras: Sequence[str] = NUSCENES_CAMERAS,
@@ -35,17 +36,17 @@ class MultiCameraEncoder(nn.Module):
         global_query: bool = False,
     ) -> None:
         super().__init__()
-        if not isinstance(backbone, Encoder | ImageBackbone):
+        if not isinstance(backbone, ViT | ImageBackbone):
             raise InputError(f"backbone must be a ViT or an ImageBackbone, not {type(backbone).__name__}.")
         if not isinstance(cameras, list | tuple):
             raise InputError(f"cameras must list names, such as rig.names, not {cameras!r}.")
-        self.backbone = ViTFeatures(backbone) if isinstance(backbone, Encoder) else backbone
+        self.backbone = ViTFeatures(backbone) if isinstance(backbone, ViT) else backbone
         self.cameras = tuple(cameras)
-        self.project = nn.Sequential(Dense(self.backbone.width, dim), nn.LayerNorm(dim))
+        self.project = nn.Sequential(QuickLinear(self.backbone.width, dim), nn.LayerNorm(dim))
         self.camera_embedding = nn.Parameter(0.02 * torch.randn(len(cameras), dim)) if cameras else None
         ray_width = 6 + 6 * len(_RAY_FREQUENCIES)
         self.ray_embedding = (
-            nn.Sequential(Dense(ray_width, dim), nn.GELU(), Dense(dim, dim)) if rays else None
+            nn.Sequential(QuickLinear(ray_width, dim), nn.GELU(), QuickLinear(dim, dim)) if rays else None
         )
         self.query = nn.Parameter(0.02 * torch.randn(1, dim)) if global_query else None
         heads = dim // 32 if dim % 32 == 0 else 1

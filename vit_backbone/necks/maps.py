@@ -8,25 +8,15 @@ from torch import Tensor, nn
 
 from .. import limits
 from ..errors import InputError
-from ..vit.dense import is_capturing
-from ..vit.encoder import Encoder
-from ..vit.images import check_images, pad_to_multiple
+from ..models.vit import ViT
+from ..tensors import is_capturing
+from ..vit.checks import check_images
+from ..vit.images import grid_of, pad_to_multiple
+from ..vit.spec import Grid
+from .padding import cells, fill_padding, resize_cells, unpadded_sizes
 from .pyramid import PyramidLevel
 
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
-_SMALLEST_PADDED_IMAGE = 33  # pixels a side: more than one cell of ResNet's coarsest map
-
-
-def unpadded_sizes(images: Tensor) -> list[tuple[int, int]]:
-    """Each image's size without the all-zero rows and columns that batching adds below and to the right."""
-    real = (images != 0).any(1)
-    height, width = real.shape[1:]
-    rows = (real.any(2) * torch.arange(1, height + 1, device=real.device)).amax(1)
-    columns = (real.any(1) * torch.arange(1, width + 1, device=real.device)).amax(1)
-    # Zeros at the origin, or all round a speck, are the picture's own background.
-    padded = real[:, 0, 0] & (torch.minimum(rows, columns) >= _SMALLEST_PADDED_IMAGE)
-    sizes = torch.stack([rows.where(padded, height), columns.where(padded, width)], 1)
-    return [(h, w) for h, w in sizes.tolist()]
 
 
 class FeatureMaps(nn.Module):
@@ -34,7 +24,7 @@ class FeatureMaps(nn.Module):
 
     def __init__(
         self,
-        vit: Encoder,
+        vit: ViT,
         channels: Sequence[int],
         strides: Sequence[int],
         *,
@@ -61,36 +51,46 @@ class FeatureMaps(nn.Module):
         )
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """Normalised images [batch, 3, H, W] to a map [batch, channels, rows, columns] for each stride."""
         check_images(images, ranks=(4,))
         if not is_capturing():
             tokens = images.shape[2] * images.shape[3] // self.token_stride**2
             limits.check_limit(tokens, limits.TOKENS, "Tokens in an image", "Scale the images down.")
-        shapes = self._shapes(images)
-        sizes = unpadded_sizes(images) if self.ignore_padding and not is_capturing() else []
-        if len(set(sizes)) > 1:
-            singles = [self._maps(image[None, :, :h, :w], shapes) for image, (h, w) in zip(images, sizes)]
-            maps = [torch.cat(level) for level in zip(*singles)]
+        shapes = [grid_of(images, stride) for stride in self.strides]
+        if not self.ignore_padding:
+            maps = self._maps(images, None, shapes)
+        elif is_capturing() and self.vit.is_exact:  # a graph cannot choose its shapes by values
+            maps = self._maps(images, unpadded_sizes(images), shapes)
         else:
-            maps = self._maps(images[..., : sizes[0][0], : sizes[0][1]] if sizes else images, shapes)
+            maps = self._maps_of_cropped(images, unpadded_sizes(images), shapes)
         if self.training:
             # Necks often skip the finest map. DistributedDataParallel needs a gradient for its level anyway.
             unused = sum(parameter.flatten()[0] for parameter in self.levels.parameters())
             maps[-1] = maps[-1] + 0 * unused
         return tuple(level.contiguous() for level in maps)  # mmcv's kernels assume this layout
 
-    def _shapes(self, images: Tensor) -> list[tuple[int, int]]:
-        return [(-(-images.shape[2] // s), -(-images.shape[3] // s)) for s in self.strides]
+    def _maps_of_cropped(self, images: Tensor, sizes: Tensor, shapes: list[Grid]) -> list[Tensor]:
+        """The same maps for less work: the padding that all images share is cut off first."""
+        heights, widths = sizes.T.tolist()
+        images = images[..., : max(heights), : max(widths)]
+        if len(set(zip(heights, widths))) == 1:
+            return self._maps(images, None, shapes)
+        if self.vit.is_exact:
+            return self._maps(images, sizes, shapes)
+        # Merging would spend tokens on padding, so here each image runs alone.
+        singles = [self._maps(x[None, :, :h, :w], None, shapes) for x, h, w in zip(images, heights, widths)]
+        return [torch.cat(level) for level in zip(*singles)]
 
-    def _maps(self, images: Tensor, shapes: list[tuple[int, int]]) -> list[Tensor]:
-        own_shapes = self._shapes(images)
-        images = pixels = pad_to_multiple(images, self.token_stride)
-        patch = self.vit.spec.patch
-        if patch != self.token_stride:  # scale the image so that one patch covers exactly one stride
-            size = [side // self.token_stride * patch for side in images.shape[2:]]
-            images = F.interpolate(images, size, mode="bilinear", antialias=2 * patch <= self.token_stride)
-        out = self.vit(images, self.blocks)
-        tokens = torch.cat(out.hidden, -1).unflatten(1, out.grid)
-        return [
-            F.pad(level(tokens, pixels)[..., :h, :w], (0, full_w - w, 0, full_h - h))
-            for level, (h, w), (full_h, full_w) in zip(self.levels, own_shapes, shapes)
-        ]
+    def _maps(self, images: Tensor, sizes: Tensor | None, shapes: list[Grid]) -> list[Tensor]:
+        """Maps of the given `shapes`, which are zero outside each image's own size."""
+        pixels = pad_to_multiple(images, self.token_stride)
+        grids = None if sizes is None else cells(sizes, self.token_stride)
+        scaled = resize_cells(pixels, grids, self.token_stride, self.vit.spec.patch)
+        out = self.vit(scaled, self.blocks, image_grids=grids)
+        tokens, maps = torch.cat(out.hidden, -1).unflatten(1, out.grid), []
+        for level, stride, (height, width) in zip(self.levels, self.strides, shapes):
+            rows, columns = grid_of(images, stride)
+            x = level(tokens, pixels, grids)[..., :rows, :columns]
+            x = fill_padding(x, None if sizes is None else cells(sizes, stride))
+            maps.append(F.pad(x, (0, width - columns, 0, height - rows)))
+        return maps

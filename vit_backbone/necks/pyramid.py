@@ -5,12 +5,13 @@ import torch.nn.functional as F
 from einops.layers.torch import Rearrange
 from torch import Tensor, nn
 
-from ..vit.dense import Dense
+from ..fast.linear import QuickLinear
+from .padding import cells, fill_padding
 
 
-def _doubling(inputs: int, outputs: int) -> Dense:
+def _doubling(inputs: int, outputs: int) -> QuickLinear:
     """It starts as a plain enlargement: four random projections would be a chequerboard."""
-    layer = Dense(inputs, 4 * outputs)
+    layer = QuickLinear(inputs, 4 * outputs)
     for parameter in layer.parameters():
         parameter.data = torch.cat([parameter.data[:outputs]] * 4)
     return layer
@@ -27,8 +28,9 @@ class PyramidLevel(nn.Module):
         self, width: int, sources: int, channels: int, token_stride: int, stride: int, refine: bool
     ) -> None:
         super().__init__()
+        self.token_stride, self.stride = token_stride, stride
         self.pool = max(stride // token_stride, 1)
-        layers: list[nn.Module] = [Dense(sources * width, width)] if sources > 1 else []
+        layers: list[nn.Module] = [QuickLinear(sources * width, width)] if sources > 1 else []
         for doubling in range(max(token_stride // stride, 1).bit_length() - 1):
             if doubling:
                 layers += [nn.LayerNorm(width), nn.GELU()]
@@ -39,9 +41,11 @@ class PyramidLevel(nn.Module):
         self.resample = nn.Sequential(*layers)
         self.pixels = None
         if stride < token_stride:
-            cells = Rearrange("b c (h p) (w q) -> b h w (c p q)", p=stride, q=stride)
-            self.pixels = nn.Sequential(cells, Dense(3 * stride**2, width), nn.GELU(), Dense(width, width))
-        layers = [Dense(width, channels, bias=False), nn.LayerNorm(channels)]
+            squares = Rearrange("b c (h p) (w q) -> b h w (c p q)", p=stride, q=stride)
+            self.pixels = nn.Sequential(
+                squares, QuickLinear(3 * stride**2, width), nn.GELU(), QuickLinear(width, width)
+            )
+        layers = [QuickLinear(width, channels, bias=False), nn.LayerNorm(channels)]
         if refine:
             layers += [
                 Rearrange("b h w c -> b c h w"),
@@ -51,10 +55,16 @@ class PyramidLevel(nn.Module):
             ]
         self.layers = nn.Sequential(*layers)
 
-    def forward(self, tokens: Tensor, images: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, images: Tensor, grids: Tensor | None) -> Tensor:
+        """In a padded batch, `grids` [batch, 2] is how many rows and columns of tokens each image fills."""
         if self.pool > 1:
-            tokens = F.max_pool2d(tokens.permute(0, 3, 1, 2), self.pool, ceil_mode=True).permute(0, 2, 3, 1)
+            x = fill_padding(tokens.permute(0, 3, 1, 2), grids, -1e4)
+            tokens = F.max_pool2d(x, self.pool, ceil_mode=True).permute(0, 2, 3, 1)
         tokens = self.resample(tokens)
         if self.pixels is not None:
             tokens = tokens + self.pixels(images)
-        return self.layers(tokens).permute(0, 3, 1, 2)
+        for layer in self.layers:
+            if isinstance(layer, nn.Conv2d) and grids is not None:
+                tokens = fill_padding(tokens, cells(grids * self.token_stride, self.stride))
+            tokens = layer(tokens)
+        return tokens.permute(0, 3, 1, 2)

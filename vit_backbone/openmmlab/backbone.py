@@ -1,20 +1,19 @@
 """ViTBackbone, the entry that replaces ResNet in a config."""
 
-import logging
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from mmengine.logging import print_log
 from mmengine.registry import MODELS
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..models.vit import DEFAULT_WEIGHTS, ViT
 from ..necks.maps import FeatureMaps
+from ..tensors import is_capturing
 from ..vit.spec import ViTSpec
 from ..weights.layout import some
+from .normalisation import calling_preprocessor, check_normalisation
 
 RESNET_CHANNELS = (256, 512, 1024, 2048)
 RESNET_STRIDES = (4, 8, 16, 32)
@@ -40,7 +39,22 @@ def build_vit(
 
 @MODELS.register_module()
 class ViTBackbone(FeatureMaps):
-    """A ViT that returns what ResNet-50 returns. docs/detection.md describes the arguments."""
+    """A ViT that returns what ResNet-50 returns: [batch, 3, H, W] to a tuple of [batch, channels, h, w].
+
+    Args:
+        pretrained: A hub name, a folder or a file. None builds an untrained ViT.
+        vit: Arguments of `ViT.from_pretrained`, such as `speed` or `drop_path`; with no weights, the
+            `size` and the fields of a `ViTSpec`.
+        out_indices: The stages to return; by default all.
+        out_channels: Each stage's channels, or one number for all.
+        out_strides: Each stage's stride. Its map has ceil(H / stride) by ceil(W / stride) cells.
+        blocks: The blocks to read; by default the last of each quarter.
+        token_stride: Pixels a token; by default the power of two that is nearest to the patch size.
+        refine: End each map with a 3x3 convolution.
+        frozen_blocks: How many blocks, with the embeddings, do not learn.
+        with_cp: Save memory by computing activations again in the backward pass.
+        ignore_padding: Hide the zeros that batching adds below and to the right of an image.
+    """
 
     def __init__(
         self,
@@ -84,6 +98,19 @@ class ViTBackbone(FeatureMaps):
             ignore_padding=ignore_padding,
         )
         self.pretrained = pretrained
+        self._input_checked = False
+        self._check_normalisation()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if not self._input_checked and not is_capturing():  # it was built first, and put into a model later
+            self._check_normalisation()
+            self._input_checked = True
+        return super().forward(images)
+
+    def _check_normalisation(self) -> None:
+        if self.pretrained is not None and (preprocessor := calling_preprocessor()) is not None:
+            check_normalisation(preprocessor, self.vit, self.pretrained)
+            self._input_checked = True
 
     def init_weights(self) -> None:
         """Change nothing: the weights were loaded when the backbone was built."""
@@ -103,32 +130,3 @@ class ViTBackbone(FeatureMaps):
                 "load nothing from it. Set load_from=None, and give ViT weights as pretrained=."
             )
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-
-def _check_normalisation(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    """Warn when a ViTBackbone joins a model whose preprocessor contradicts its weights."""
-    if not isinstance(child, ViTBackbone) or child.pretrained is None:
-        return
-    preprocessor = getattr(parent, "data_preprocessor", None)
-    if preprocessor is None or not hasattr(preprocessor, "_channel_conversion"):
-        return
-    wanted = {key: [round(255 * value, 3) for value in getattr(child.vit, key)] for key in ("mean", "std")}
-    faults = [
-        f"{key}={values}"
-        for key, values in wanted.items()
-        if not hasattr(preprocessor, key)
-        or not torch.allclose(getattr(preprocessor, key).flatten().float(), torch.tensor(values), atol=1.0)
-    ]
-    if not preprocessor._channel_conversion:
-        faults.append("bgr_to_rgb=True (unless the pipeline already loads RGB)")
-    if faults:
-        message = (
-            f"The input normalisation contradicts the weights {child.pretrained}: "
-            f"model.data_preprocessor needs {', '.join(faults)}. `vit-backbone swap` writes these."
-        )
-        print_log(message, "current", logging.WARNING)
-        warnings.warn(message, stacklevel=2)
-
-
-# A backbone cannot see its detector, and a runner hook would miss inference and hand-written configs.
-nn.modules.module.register_module_module_registration_hook(_check_normalisation)

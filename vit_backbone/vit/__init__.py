@@ -1,1 +1,1 @@
-"""Images to tokens."""
+"""The plain Vision Transformer. Read encoder.py first: it runs from top to bottom."""

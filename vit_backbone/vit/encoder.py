@@ -1,75 +1,187 @@
-"""The encoder: images of any size to tokens."""
+"""The plain Vision Transformer, in the order in which it runs: embed, a loop over blocks, norm."""
 
-import math
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .. import limits
 from ..errors import InputError
-from . import int8
 from .block import Block
-from .dense import Dense, cpu_autocast_enabled, is_capturing
-from .extra import checked_extra
-from .images import check_images, normalize, pad_to_multiple
-from .journey import Journey
-from .layout import Grid, Layout
+from .checks import check_blocks, check_input
+from .context import AttentionContext, padding_bias
+from .extra import extra_for_each_image
+from .images import grid_of, normalize, pad_to_multiple, region_mask
 from .positions import build_positions, rotary_angles
 from .spec import RGB, ViTSpec
-from .speed import EXACT, Speed, parse_speed
 from .stem import ResNetStem
-
-
-class Tokens(NamedTuple):
-    """The encoder's result, after the final norm. `...` is [batch] or [batch, cameras]."""
-
-    patches: Tensor  # [..., rows * columns, width], row-major
-    cls: Tensor | None  # [..., width]
-    registers: Tensor  # [..., registers, width]
-    pooled: Tensor  # [..., width]: CLS or the mean patch, as the spec says
-    grid: Grid
-    hidden: tuple[Tensor, ...]  # like `patches`, one for each block asked for
-    extra: Tensor | None = None  # [..., count, width]: what became of the extra tokens
-    groups: Tensor | None = None  # [..., rows * columns]: patches with the same number were merged
+from .tokens import Tokens, split_tokens
 
 
 class Encoder(nn.Module):
-    """A pre-norm Vision Transformer. `ViT` adds loading and saving."""
+    """A pre-norm Vision Transformer. `ViT` adds loading, saving and the speed modes."""
 
-    def __init__(self, spec: ViTSpec) -> None:
+    def __init__(
+        self, spec: ViTSpec, block_type: type[Block] = Block, linear_type: type[nn.Linear] = nn.Linear
+    ) -> None:
         super().__init__()
         if not isinstance(spec, ViTSpec):
             raise InputError(f"spec must be a ViTSpec, such as ViTSpec.of_size('small'), not {spec!r}.")
         self.spec = spec
         self.checkpointing = False
         self.frozen_blocks = 0
-        self.speed = "exact"
         self.stem = None if spec.stem == "patch" else ResNetStem(spec.stem, spec.patch)
-        self.patch_embed = Dense(3 * spec.patch**2 if self.stem is None else self.stem.width, spec.width)
+        self.patch_embed = linear_type(
+            3 * spec.patch**2 if self.stem is None else self.stem.width, spec.width
+        )
         self.prefix = (
             nn.Parameter(0.02 * torch.randn(spec.prefix_length, spec.width)) if spec.prefix_length else None
         )
         self.positions = None if spec.positions_in_blocks else build_positions(spec)
         self.input_norm = nn.LayerNorm(spec.width, eps=spec.eps) if spec.input_norm else nn.Identity()
-        self.blocks = nn.ModuleList(Block(spec, index) for index in range(spec.depth))
+        self.blocks = nn.ModuleList(block_type(spec, index, linear_type) for index in range(spec.depth))
         self.norm = nn.LayerNorm(spec.width, eps=spec.eps)
         for module in self.modules():
-            if isinstance(module, Dense):
+            if isinstance(module, nn.Linear):
                 nn.init.normal_(module.weight, std=0.02)
                 nn.init.zeros_(module.bias)
 
-    @property
-    def speed(self) -> str | float | Speed:
-        """One of "exact", "fast", the share of tokens to keep, or their number for each sample."""
-        return self._speed_setting
+    def forward(
+        self,
+        images: Tensor,
+        blocks: Sequence[int] = (),
+        *,
+        extra: Tensor | None = None,
+        extra_block: int = 0,
+        extra_mask: Tensor | None = None,
+        image_grids: Tensor | None = None,
+    ) -> Tokens:
+        """Encode images of any size.
 
-    @speed.setter
-    def speed(self, value: str | float | Speed) -> None:
-        self._speed, self._speed_setting = parse_speed(value, self.spec), value
+        Args:
+            images: Normalised floats, [batch, 3, H, W] or [batch, cameras, 3, H, W].
+            blocks: The blocks whose patches go into `hidden`.
+            extra: Tokens that join the sequence, [batch, count, width] or [batch, cameras, count, width].
+            extra_block: The block before which they join.
+            extra_mask: Bool, shaped like `extra` without its width; True for the real ones.
+            image_grids: For a batch that is padded below and to the right, the rows and columns of
+                patches that each image fills: integers [batch, 2] or [batch, cameras, 2]. Those patches
+                come out as they would for the image alone, and the others mean nothing.
+
+        Returns:
+            `Tokens`, whose `patches` are [batch, (cameras,) rows * columns, width].
+        """
+        x, context = self.embed(images, image_grids)
+        blocks, lead = check_blocks(blocks, self.spec), images.shape[:-3]
+        joining = extra_for_each_image(extra, extra_block, extra_mask, lead, self.spec)
+        outputs = {}
+        for index in range(self.spec.depth):
+            if joining is not None and index == joining.block:
+                x, context = joining.join(x, context)
+            x = self.run_blocks(x, context, index, index + 1)
+            if index in blocks or index == self.spec.depth - 1:
+                outputs[index] = self.norm(x)
+        tokens = split_tokens(outputs, blocks, self.spec, context.grid, lead, joining)
+        if image_grids is None or self.spec.pool == "cls":
+            return tokens
+        real = region_mask(image_grids, context.grid).flatten(-2)[..., None]
+        return tokens._replace(pooled=(tokens.patches * real).sum(-2) / real.sum(-2))
+
+    def embed(self, images: Tensor, image_grids: Tensor | None = None) -> tuple[Tensor, AttentionContext]:
+        """Images, as `forward` takes them, to the first block's input.
+
+        Returns:
+            Tokens [batch * cameras, prefix + rows * columns, width], where the prefix is CLS and the
+            registers, and the context that `run_blocks` needs. `context.grid` is (rows, columns).
+        """
+        check_input(images, image_grids, self.spec, self.norm.weight)
+        spec, grid = self.spec, grid_of(images, self.spec.patch)
+        images = pad_to_multiple(images.flatten(0, -4), spec.patch)
+        image_grids = None if image_grids is None else image_grids.flatten(0, -2)
+        if self.stem is None:
+            x = rearrange(images, "b c (h p) (w q) -> b (h w) (c p q)", p=spec.patch, q=spec.patch)
+        else:
+            sizes = None if image_grids is None else image_grids * spec.patch
+            x = self.stem(images, sizes)[-1].flatten(2).transpose(1, 2)
+        x = self.patch_embed(x).to(self.norm.weight.dtype)  # under autocast, residuals stay in full precision
+        if self.positions is not None and spec.positions_at == "input":
+            x = x + self.positions(grid, image_grids).to(x)
+        if self.prefix is not None:
+            x = torch.cat([self.prefix.expand(x.shape[0], -1, -1), x], 1)
+
+        rotary = rotary_angles(spec, grid, image_grids, x.device) if spec.positions == "rotary" else None
+        key_bias = None
+        if image_grids is not None:
+            key_bias = F.pad(padding_bias(region_mask(image_grids, grid).flatten(1)), (spec.prefix_length, 0))
+        return self.input_norm(x), AttentionContext(grid, rotary, key_bias, image_grids=image_grids)
+
+    def run_blocks(
+        self, tokens: Tensor, context: AttentionContext, start: int = 0, stop: int | None = None
+    ) -> Tensor:
+        """Run the blocks from `start` up to, but without, `stop`. An adapter can edit tokens between calls.
+
+        Every token is kept, whatever the speed mode.
+
+        Args:
+            tokens: [images, length, width], from `embed` or from an earlier call.
+            context: From `embed`.
+            start: The first block.
+            stop: The block after the last one; by default the depth.
+
+        Returns:
+            Tokens of the same shape. After the last block, `vit.norm(tokens)` gives the model's output.
+        """
+        stop = self.spec.depth if stop is None else stop
+        if not 0 <= start <= stop <= self.spec.depth:
+            raise InputError(f"start and stop must rise within 0..{self.spec.depth}, not {start} and {stop}.")
+        for index in range(start, stop):
+            inputs = self._with_positions(index, tokens, context)
+            if self.checkpointing and torch.is_grad_enabled() and index >= self.frozen_blocks:
+                tokens = checkpoint(self.blocks[index], *inputs, use_reentrant=False)
+            else:
+                tokens = self.blocks[index](*inputs)
+        return tokens
+
+    def _with_positions(
+        self, index: int, x: Tensor, context: AttentionContext
+    ) -> tuple[Tensor, AttentionContext]:
+        """A block's inputs. Some variants give positions to every block, and not only to the first."""
+        positions = self.positions if self.spec.positions_at == "shared" else self.blocks[index].positions
+        if not isinstance(positions, nn.Module):
+            return x, context
+        values = positions(context.grid, context.image_grids)
+        if self.spec.positions == "relative":
+            return x, replace(context, relative_bias=values)
+        return x + F.pad(values, (0, 0, x.shape[1] - context.patches, 0)).to(x), context
+
+    @torch.no_grad()
+    def attention(self, images: Tensor, blocks: Sequence[int] = (-1,)) -> list[Tensor]:
+        """The exact model's attention weights.
+
+        Args:
+            images: As for `forward`.
+            blocks: The blocks to look at.
+
+        Returns:
+            For each, [batch, (cameras,) heads, queries, keys], over CLS, registers and patches.
+        """
+        check_input(images, None, self.spec, self.norm.weight)
+        blocks = check_blocks([blocks] if isinstance(blocks, int) else blocks, self.spec)
+        lead, (rows, columns) = images.shape[:-3], grid_of(images, self.spec.patch)
+        count = len(blocks) * lead.numel() * self.spec.heads * (rows * columns) ** 2
+        limits.check_limit(
+            count, limits.SCORES, "Attention weights", "Ask for fewer blocks, or smaller images."
+        )
+        (x, context), done, weights = self.embed(images), 0, {}
+        for index in sorted(set(blocks)):
+            x, done, block = self.run_blocks(x, context, done, index), index, self.blocks[index]
+            assert isinstance(block, Block)
+            weights[index] = block.attention_weights(*self._with_positions(index, x, context))
+        return [weights[index].unflatten(0, lead) for index in blocks]
 
     @property
     def mean(self) -> RGB:
@@ -85,72 +197,7 @@ class Encoder(nn.Module):
             if not all(isinstance(image, Tensor) and image.shape == images[0].shape for image in images):
                 raise InputError("normalize takes a tensor, or tensors of one size. Use frame.resized(size).")
             images = torch.stack(list(images))
-        return normalize(images.to(self.norm.weight.device), self.mean, self.std).to(self.norm.weight.dtype)
-
-    def forward(
-        self,
-        images: Tensor,
-        blocks: Sequence[int] = (),
-        *,
-        extra: Tensor | None = None,
-        extra_block: int = 0,
-        extra_mask: Tensor | None = None,
-    ) -> Tokens:
-        """Encode normalised images. `blocks` names the blocks whose patches go into `hidden`.
-
-        `extra` tokens, [batch, count, width] or one set a camera, join the sequence before block
-        `extra_block`. `extra_mask` is True for the real ones.
-        """
-        self._check(images, blocks)
-        spec, lead = self.spec, images.shape[:-3]
-        guests = checked_extra(extra, extra_block, extra_mask, lead, spec)
-        wanted = [index % spec.depth for index in blocks]
-        streams = Journey(self, self._speed, images, {*wanted, spec.depth - 1}, guests).run()
-
-        def joined(parts: list[Tensor]) -> Tensor:
-            return (parts[0] if len(parts) == 1 else torch.cat(parts)).unflatten(0, lead)
-
-        kept = {index: joined([s.outputs.pop(index) for s in streams]) for index in {*wanted, spec.depth - 1}}
-        last = kept[spec.depth - 1]
-        patches = last[..., spec.prefix_length :, :]
-        if extra is not None:
-            count = extra.shape[-2]
-            extra = joined([self.norm(s.x[:, :count]) for s in streams])
-            if extra_mask is not None:
-                extra = (
-                    extra * (extra_mask if extra_mask.ndim > len(lead) else extra_mask[:, None])[..., None]
-                )
-        owners = [s.owners for s in streams if s.owners is not None]
-        return Tokens(
-            patches=patches,
-            cls=last[..., 0, :] if spec.cls_token else None,
-            registers=last[..., int(spec.cls_token) : spec.prefix_length, :],
-            pooled=last[..., 0, :] if spec.pool == "cls" else patches.mean(-2),
-            grid=streams[0].layout.grid,
-            hidden=tuple(kept[index][..., spec.prefix_length :, :] for index in wanted),
-            extra=extra,
-            groups=joined(owners) if owners else None,
-        )
-
-    @torch.no_grad()
-    def attention(self, images: Tensor, blocks: Sequence[int] = (-1,)) -> list[Tensor]:
-        """Each block's exact attention [..., heads, queries, keys], over CLS, registers and patches."""
-        blocks = [blocks] if isinstance(blocks, int) else blocks
-        self._check(images, blocks)
-        scores = len(blocks) * images.shape[:-3].numel() * self.spec.heads * self._tokens(images) ** 2
-        limits.check_limit(
-            scores, limits.SCORES, "Attention weights", "Ask for fewer blocks, or smaller images."
-        )
-        found: dict[nn.Module, Tensor] = {}
-
-        def record(block: Any, inputs: tuple) -> None:
-            found[block] = block.probabilities(*inputs[:2]).unflatten(0, images.shape[:-3])
-
-        with ExitStack() as hooks:
-            for index in blocks:
-                hooks.callback(self.blocks[index].register_forward_pre_hook(record).remove)
-            Journey(self, EXACT, images, set(), None).run()
-        return [found[self.blocks[index]] for index in blocks]
+        return normalize(images, self.mean, self.std, like=self.norm.weight)
 
     def freeze(self, blocks: int) -> None:
         """Freeze the embeddings and the first `blocks` blocks. 0 frees all; the depth freezes all."""
@@ -169,52 +216,9 @@ class Encoder(nn.Module):
         return self.spec.depth if part == "norm" else 0
 
     def train(self, mode: bool = True) -> "Encoder":
+        """Frozen parts stay in eval mode."""
         super().train(mode)
         self.blocks[: self.frozen_blocks].eval()
         if self.stem is not None and self.frozen_blocks:
             self.stem.eval()
-        int8.forget(self.blocks)  # weight averaging swaps `.data` unseen, and then calls eval()
         return self
-
-    def embed(self, images: Tensor) -> tuple[Tensor, Layout]:
-        """The first block's input."""
-        patch = self.spec.patch
-        images = pad_to_multiple(images, patch)
-        grid = (images.shape[2] // patch, images.shape[3] // patch)
-        if self.stem is None:
-            x = self.patch_embed(rearrange(images, "b c (h p) (w q) -> b (h w) (c p q)", p=patch, q=patch))
-        else:
-            x = self.patch_embed(self.stem(images))
-        x = x.to(self.norm.weight.dtype)  # under autocast, the residual stream stays in full precision
-        if self.positions is not None and self.spec.positions_at == "input":
-            x = x + self.positions(grid).to(x)
-        if self.prefix is not None:
-            x = torch.cat([self.prefix.expand(x.shape[0], -1, -1), x], 1)
-        rotary = rotary_angles(self.spec, grid, x.device) if self.spec.positions == "rotary" else None
-        return self.input_norm(x), Layout(grid, rotary)
-
-    def _tokens(self, images: Tensor) -> int:
-        return math.prod(-(-side // self.spec.patch) for side in images.shape[-2:])
-
-    def _check(self, images: Tensor, blocks: Sequence[int]) -> None:
-        check_images(images)
-        if not is_capturing():
-            tokens = self._tokens(images)
-            limits.check_limit(tokens, limits.TOKENS, "Tokens in an image", "Scale the images down.")
-            if self.spec.positions == "relative":
-                fix = "Scale the images down, or use rotary positions."
-                limits.check_limit(
-                    self.spec.heads * tokens**2, limits.SCORES, "Entries in the relative bias", fix
-                )
-        weight = self.norm.weight
-        if images.device != weight.device:
-            raise InputError(f"images are on {images.device} and the model on {weight.device}; move one.")
-        if images.dtype != weight.dtype and (
-            images.dtype == torch.float64 or not (torch.is_autocast_enabled() or cpu_autocast_enabled())
-        ):
-            raise InputError(
-                f"images have dtype {images.dtype} and the model {weight.dtype}. "
-                f"Use images.to({weight.dtype})."
-            )
-        if any(not -self.spec.depth <= index < self.spec.depth for index in blocks):
-            raise InputError(f"blocks must be in 0..{self.spec.depth - 1}, not {tuple(blocks)}.")

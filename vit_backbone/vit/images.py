@@ -1,32 +1,23 @@
-"""Checking, padding and normalising the encoder's input."""
+"""Sizing, padding and normalising the encoder's input."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import InputError
-from .dense import is_capturing
+from ..tensors import is_capturing, upload
 from .spec import RGB, Grid
 
 
-def check_images(images: Tensor, ranks: tuple[int, ...] = (4, 5)) -> None:
-    shapes = " or ".join({4: "[batch, 3, H, W]", 5: "[batch, cameras, 3, H, W]"}[rank] for rank in ranks)
-    if not isinstance(images, Tensor):
-        raise InputError(f"images must be a torch tensor, {shapes}, not {type(images).__name__}.")
-    if images.ndim not in ranks:
-        hint = " Add a batch axis with images[None]." if images.ndim == min(ranks) - 1 else ""
-        raise InputError(f"images must be {shapes}, not {list(images.shape)}.{hint}")
-    if images.shape[-3] != 3:
-        hint = (
-            "Move the channels with images.movedim(-1, -3)." if images.shape[-1] == 3 else "Convert to RGB."
-        )
-        raise InputError(f"images must have 3 channels, {shapes}, not {list(images.shape)}. {hint}")
-    if not images.is_floating_point():
-        raise InputError(
-            f"images must be normalised floats, not dtype {images.dtype}. Use vit.normalize(images)."
-        )
-    if 0 in images.shape:
-        raise InputError(f"images is empty: its shape is {list(images.shape)}.")
+def grid_of(images: Tensor, cell: int) -> Grid:
+    """The rows and columns of cells that cover images [..., H, W]."""
+    return (images.shape[-2] + cell - 1) // cell, (images.shape[-1] + cell - 1) // cell
+
+
+def region_mask(sizes: Tensor, whole: Grid) -> Tensor:
+    """Bool [..., rows, columns] of a `whole` map: True in the top left `sizes` [..., 2] of it."""
+    rows, columns = (torch.arange(side, device=sizes.device) for side in whole)
+    return (rows[:, None] < sizes[..., 0, None, None]) & (columns < sizes[..., 1, None, None])
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
@@ -42,11 +33,15 @@ def fit_image(image: Tensor, size: Grid, crop: Grid | None = None, mode: str = "
     return image[:, top:, left:][:, : (crop or size)[0], : (crop or size)[1]]
 
 
-def normalize(images: Tensor, mean: RGB, std: RGB) -> Tensor:
+def normalize(images: Tensor, mean: RGB, std: RGB, like: Tensor | None = None) -> Tensor:
+    """RGB [..., 3, H, W], uint8 or in 0..1, standardised. The result has the device and dtype of `like`."""
     if not isinstance(images, Tensor) or images.ndim < 3 or images.shape[-3] != 3:
         raise InputError("normalize takes an RGB tensor [..., 3, H, W].")
-    if images.dtype == torch.uint8:
-        images = images / 255
-    elif not images.is_floating_point() or (not is_capturing() and images.max() > 2):
+    is_bytes = images.dtype == torch.uint8
+    if not is_bytes and (not images.is_floating_point() or (not is_capturing() and images.max() > 2)):
         raise InputError("normalize takes uint8 images, or floats in 0..1. Divide 0..255 values by 255.")
-    return (images - images.new_tensor(mean).view(3, 1, 1)) / images.new_tensor(std).view(3, 1, 1)
+    images = images if like is None else upload(images, like.device)
+    images = images / 255 if is_bytes else images
+    centre, spread = upload([mean, std], images.device, images.dtype)[..., None, None]
+    images = (images - centre) / spread
+    return images if like is None else images.to(like.dtype)

@@ -1,14 +1,39 @@
-"""Position embeddings for a patch grid of any shape."""
+"""Position embeddings for a patch grid of any shape.
+
+Each takes the `grid` of a batch. For a padded batch it also takes `image_grids` [batch, 2], stretches the
+positions over each image's own patches, and returns a leading batch axis.
+"""
 
 import math
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .dense import full_precision, is_capturing
-from .layout import Grid
-from .spec import ViTSpec
+from ..tensors import full_precision, is_capturing
+from .spec import Grid, ViTSpec
+
+
+class _Axis(NamedTuple):
+    """The rows, or the columns, of a grid. Tensors, so that a captured graph serves every size."""
+
+    centres: Tensor  # [(batch,) cells, 1]: 0.5, 1.5 and so on. Padding repeats the image's nearest cell.
+    length: Tensor  # [(batch, 1,) 1]: the cells that the image fills
+
+
+def _axes(grid: Grid, image_grids: Tensor | None, device: torch.device, centred: bool = False) -> list[_Axis]:
+    """With `centred`, the padding is on both sides of an image."""
+    axes = []
+    for index, cells in enumerate(grid):
+        centres = torch.arange(cells, device=device).float()[:, None] + 0.5
+        length = centres.amax(0) + 0.5
+        if image_grids is not None:
+            whole, length = length, image_grids[:, index, None, None].float()
+            centres = centres - (whole - length) / 2 if centred else centres
+            centres = torch.minimum(centres.clamp(min=0.5), length - 0.5)
+        axes.append(_Axis(centres, length))
+    return axes
 
 
 def _cubic(distance: Tensor, a: float) -> Tensor:
@@ -17,20 +42,17 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return torch.where(x < 1, near, far * (x < 2))
 
 
-def _resize_matrix(old: int, new: int, method: str, device: torch.device) -> Tensor:
-    """The [new, old] matrix of torch's bicubic resize along one axis.
+def _resize_matrix(old: int, axis: _Axis, method: str) -> Tensor:
+    """The [(batch,) cells, old] matrix of torch's bicubic resize along one axis.
 
     Unlike `interpolate`, it exports to ONNX at any size, and its CUDA backward is deterministic.
     """
-    targets = torch.arange(new, device=device).float()[:, None] + 0.5
-    scale = old / (
-        targets.amax(0) + (0.6 if method == "offset" else 0.5)
-    )  # "offset" is the original DINOv2's
-    sources, cells = targets * scale - 0.5, torch.arange(old, device=device)
+    scale = old / (axis.length + (0.1 if method == "offset" else 0))  # "offset" is the original DINOv2's
+    sources, cells = axis.centres * scale - 0.5, torch.arange(old, device=scale.device)
     if method == "antialias":
         weights = _cubic((cells - sources) / scale.clamp(min=1), -0.5)
-        return weights / weights.sum(1, keepdim=True)
-    taps = torch.arange(-2, old + 2, device=device)
+        return weights / weights.sum(-1, keepdim=True)
+    taps = torch.arange(-2, old + 2, device=scale.device)
     return _cubic(taps - sources, -0.75) @ (taps.clamp(0, old - 1)[:, None] == cells).float()
 
 
@@ -41,42 +63,24 @@ class LearnedPositions(nn.Module):
         super().__init__()
         self.method = spec.position_resize
         self.table = nn.Parameter(nn.init.trunc_normal_(torch.empty(*spec.grid, spec.width), std=0.02))
-        self._cache: tuple[tuple, Tensor] | None = None
 
-    def forward(self, grid: Grid) -> Tensor:
-        table = self.table
-        learning = table.requires_grad and torch.is_grad_enabled()
-        if is_capturing() or self.training or learning or table.is_inference():
-            if self._cache is not None and not is_capturing():
-                self._cache = None  # a fused optimiser's step, which may follow, does not show in the key
-            return self._resized(grid)
-        key = (grid, table._version, table.data_ptr(), table.dtype, table.device)
-        cache = self._cache
-        if cache is None or cache[0] != key:
-            cache = self._cache = (key, self._resized(grid).detach())
-        return cache[1]
-
-    def train(self, mode: bool = True) -> "LearnedPositions":
-        self._cache = None  # weight averaging swaps `.data`, which the key cannot see, and then calls eval()
-        return super().train(mode)
-
-    def _resized(self, grid: Grid) -> Tensor:
+    def forward(self, grid: Grid, image_grids: Tensor | None = None, centred: bool = False) -> Tensor:
+        """[(batch,) rows * columns, width]."""
         table: Tensor = self.table
-        if is_capturing() or grid != table.shape[:2]:  # a captured graph must serve every size
-            with full_precision(table.device):
-                rows, columns = (
-                    _resize_matrix(int(old), new, self.method, table.device)
-                    for old, new in zip(table.shape, grid)
-                )
-                if self.method == "offset":  # only this one changes a table that is the right size already
-                    same = (_count(rows) == table.shape[0]) & (_count(columns) == table.shape[1])
-                    rows, columns = (torch.where(same, m.round(), m) for m in (rows, columns))
-                table = columns @ (rows @ table.float().flatten(1)).unflatten(1, table.shape[1:])
-        return table.flatten(0, 1).to(self.table.dtype)
-
-
-def _count(matrix: Tensor) -> Tensor:
-    return torch.ones_like(matrix[:, 0]).sum()
+        if image_grids is None and not is_capturing() and grid == table.shape[:2]:
+            return table.flatten(0, 1)
+        with full_precision(table.device):
+            axes = _axes(grid, image_grids, table.device, centred)
+            rows, columns = (
+                _resize_matrix(int(old), axis, self.method) for old, axis in zip(table.shape, axes)
+            )
+            if self.method == "offset":  # only this one changes a table that is the right size already
+                same = (axes[0].length == table.shape[0]) & (axes[1].length == table.shape[1])
+                rows, columns = (torch.where(same, matrix.round(), matrix) for matrix in (rows, columns))
+            table = columns[..., None, :, :] @ (rows @ table.float().flatten(1)).unflatten(
+                -1, table.shape[1:]
+            )
+        return table.flatten(-3, -2).to(self.table.dtype)
 
 
 class AxisPositions(nn.Module):
@@ -89,11 +93,11 @@ class AxisPositions(nn.Module):
             nn.Parameter(0.02 * torch.randn(side, spec.width // 2)) for side in spec.grid
         )
 
-    def forward(self, grid: Grid) -> Tensor:
+    def forward(self, grid: Grid, image_grids: Tensor | None = None) -> Tensor:
         with full_precision(self.rows.device):
             rows, columns = (
-                _resize_matrix(len(table), new, self.method, table.device) @ table.float()
-                for table, new in zip((self.rows, self.columns), grid)
+                _resize_matrix(len(table), axis, self.method) @ table.float()
+                for table, axis in zip((self.rows, self.columns), _axes(grid, image_grids, self.rows.device))
             )
         return _side_by_side(rows, columns)
 
@@ -106,19 +110,23 @@ class SinCosPositions(nn.Module):
         self.spec = spec
         self.register_buffer("anchor", torch.zeros(0, device="cpu"), persistent=False)  # follows the device
 
-    def forward(self, grid: Grid) -> Tensor:
+    def forward(self, grid: Grid, image_grids: Tensor | None = None) -> Tensor:
         quarter, device = self.spec.width // 4, self.get_buffer("anchor").device
         frequencies = 10_000.0 ** (-torch.arange(quarter, device=device) / quarter)
         halves = []
-        for old, new in zip(self.spec.grid, grid):
-            centres = torch.arange(new, device=device)[:, None] + 0.5
-            angles = (centres * old / (centres.amax(0) + 0.5) - 0.5) * frequencies
-            halves.append(torch.cat([angles.sin(), angles.cos()], 1))
+        for old, (centres, length) in zip(self.spec.grid, _axes(grid, image_grids, device)):
+            angles = (centres * old / length - 0.5) * frequencies
+            halves.append(torch.cat([angles.sin(), angles.cos()], -1))
         return _side_by_side(*halves)
 
 
+def _on_grid(rows: Tensor, columns: Tensor) -> list[Tensor]:
+    """Vectors for each row and for each column, both repeated to [(batch,) rows * columns, width]."""
+    return [x.flatten(-3, -2) for x in torch.broadcast_tensors(rows[..., None, :], columns[..., None, :, :])]
+
+
 def _side_by_side(rows: Tensor, columns: Tensor) -> Tensor:
-    return torch.cat(torch.broadcast_tensors(columns[None], rows[:, None]), 2).flatten(0, 1)
+    return torch.cat(_on_grid(rows, columns)[::-1], -1)
 
 
 class RelativeBias(nn.Module):
@@ -130,9 +138,11 @@ class RelativeBias(nn.Module):
             spec.changed(width=spec.heads, grid=tuple(2 * n - 1 for n in spec.grid))
         )
 
-    def forward(self, grid: Grid) -> Tensor:
+    def forward(self, grid: Grid, image_grids: Tensor | None = None) -> Tensor:
+        """[batch or 1, heads, 2 rows - 1, 2 columns - 1], with the step of zero in the middle."""
         span = (2 * grid[0] - 1, 2 * grid[1] - 1)
-        return self.steps(span).T.unflatten(1, span)
+        steps = self.steps(span)[None] if image_grids is None else self.steps(span, 2 * image_grids - 1, True)
+        return steps.transpose(1, 2).unflatten(2, span)
 
 
 def build_positions(spec: ViTSpec) -> nn.Module | None:
@@ -145,16 +155,23 @@ def build_positions(spec: ViTSpec) -> nn.Module | None:
     return kinds[spec.positions](spec) if spec.positions in kinds else None
 
 
-def rotary_angles(spec: ViTSpec, grid: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, [tokens, head width / 2], from patch centres in -1..1. The prefix is not turned."""
+def rotary_angles(
+    spec: ViTSpec, grid: Grid, image_grids: Tensor | None, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Cosines and sines [batch or 1, tokens, head width / 2], from patch centres in -1..1."""
     quarter = spec.width // spec.heads // 4
     frequencies = 2 * math.pi * spec.rotary_base ** (-torch.arange(quarter, device=device) / quarter)
-    axes = [(torch.arange(n, device=device) + 0.5) / n * 2 - 1 for n in grid]
-    centres = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1).flatten(0, 1)
-    angles = F.pad((centres[..., None] * frequencies).flatten(1), (0, 0, spec.prefix_length, 0))
+    rows, columns = (
+        (centres / length * 2 - 1) * frequencies for centres, length in _axes(grid, image_grids, device)
+    )
+    angles = F.pad(
+        torch.cat(_on_grid(rows, columns), -1), (0, 0, spec.prefix_length, 0)
+    )  # the prefix is not turned
+    angles = angles[None] if image_grids is None else angles
     return angles.cos(), angles.sin()
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, -1)
+    """Turn queries or keys [batch, heads, tokens, head width]."""
+    (first, second), cos, sin = x.chunk(2, -1), cos[:, None], sin[:, None]
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)

@@ -1,8 +1,12 @@
 """A hybrid's stem: a ResNet whose feature map supplies the tokens."""
 
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .images import region_mask
 
 
 class ResNetStem(nn.Module):
@@ -19,8 +23,29 @@ class ResNetStem(nn.Module):
             self.add_module(key, child)
         self.width = (256 if name == "resnet50" else 64) * 2 ** (stages - 1)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """[batch, 3, H, W] to [batch, rows * columns, width]."""
-        for child in self.children():
-            images = child(images)
-        return images.flatten(2).transpose(1, 2)
+    def forward(self, images: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
+        """Images [batch, 3, H, W] to each stage's map, from stride 4 on.
+
+        In a padded batch, `sizes` [batch, 2] gives each image's own height and width, as multiples of the
+        last stride. Padding is zeroed before each convolution, which then sees what it sees at an edge.
+        """
+
+        def without_padding(x: Tensor) -> Tensor:
+            if sizes is None:
+                return x
+            return x * region_mask(sizes * x.shape[2] // images.shape[2], (x.shape[2], x.shape[3]))[:, None]
+
+        conv, norm, relu, pool, *stages = self.children()
+        x, maps = without_padding(pool(without_padding(relu(norm(conv(without_padding(images))))))), []
+        for stage in stages:
+            for block in stage.children():
+                x = block(x) if sizes is None else _run_residual_block(block, x, without_padding)
+            maps.append(x)
+        return maps
+
+
+def _run_residual_block(block: Any, x: Tensor, without_padding: Callable[[Tensor], Tensor]) -> Tensor:
+    branch = block.bn2(block.conv2(without_padding(block.relu(block.bn1(block.conv1(x))))))
+    if hasattr(block, "conv3"):  # a bottleneck
+        branch = block.bn3(block.conv3(block.relu(branch)))
+    return without_padding(block.relu(branch + (x if block.downsample is None else block.downsample(x))))

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...vit.dense import Dense
+from ...fast.linear import QuickLinear
 
 T = TypeVar("T")
 
@@ -48,6 +48,6 @@ def watch_memory(device: torch.device) -> Callable[[], float | None]:
 def matmul_rate(like: Tensor) -> float:
     """The best floating-point operations a second of a large product, in this dtype and on this device."""
     side = 8192 if like.is_cuda else 1536
-    layer, x = Dense(side, side).to(like), torch.randn(side, side).to(like)
+    layer, x = QuickLinear(side, side).to(like), torch.randn(side, side).to(like)
     kernels = (lambda: layer(x), lambda: F.linear(x, layer.weight))
     return 2 * side**3 / min(timed(kernel, like.device)[1] for kernel in kernels * 6)

@@ -1,12 +1,16 @@
 """A linear layer that takes the quickest CPU kernel."""
 
 import platform
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 from torch import Tensor, nn
+
+from ..tensors import cpu_autocast_enabled, is_capturing
+
+Kernels = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 
 def _is_intel() -> bool:
@@ -18,51 +22,25 @@ def _is_intel() -> bool:
 
 
 X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-_ONEDNN = X86 and not _is_intel()
+PREFER_ONEDNN = X86 and not _is_intel()
 _MIN_ROWS = 128  # below this, oneDNN's weight packing costs more than it saves
-
-
-_exports = 0
+_kernels: ContextVar[Kernels | None] = ContextVar("kernels", default=None)
 
 
 @contextmanager
-def capturing() -> Iterator[None]:
-    """For a tracer that torch does not report."""
-    global _exports
-    _exports += 1
+def using_kernels(kernels: Kernels) -> Iterator[None]:
+    """In this thread, each layer in `kernels` computes its output with that function.
+
+    The layers are still called as modules, so their hooks and whatever wraps them keep working.
+    """
+    before = _kernels.set(kernels)
     try:
         yield
     finally:
-        _exports -= 1
+        _kernels.reset(before)
 
 
-def is_capturing() -> bool:
-    """Whether the code is being traced, exported or compiled rather than run."""
-    compiling = getattr(torch.compiler, "is_compiling", bool)  # absent before torch 2.3
-    return _exports > 0 or torch.jit.is_tracing() or compiling()
-
-
-def fixed(value: Any) -> Any:
-    """Make torch.compile treat a number as a constant, and compile again when it changes."""
-    if not is_capturing() or torch.jit.is_tracing():
-        return value
-    from torch.fx.experimental.symbolic_shapes import guard_scalar
-
-    return guard_scalar(value)
-
-
-def full_precision(device: torch.device) -> AbstractContextManager:
-    return torch.autocast(device.type, enabled=False) if device.type != "meta" else nullcontext()
-
-
-def cpu_autocast_enabled() -> bool:
-    try:
-        return torch.is_autocast_enabled("cpu")
-    except TypeError:  # before torch 2.4
-        return torch.is_autocast_cpu_enabled()
-
-
-class Dense(nn.Linear):
+class QuickLinear(nn.Linear):
     """`nn.Linear`, run as a 1x1 convolution on AMD processors.
 
     torch sends fp32 matrix products to MKL, which is the quickest on Intel's processors but slow on
@@ -70,7 +48,11 @@ class Dense(nn.Linear):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if is_capturing() or not self._suits_onednn(x):
+        if is_capturing():
+            return super().forward(x)
+        if (kernels := _kernels.get()) and self in kernels:
+            return kernels[self](x)
+        if not self._suits_onednn(x):
             return super().forward(x)
         pixels = x.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
         kernel = self.weight[:, :, None, None]
@@ -79,8 +61,9 @@ class Dense(nn.Linear):
 
     def _suits_onednn(self, x: Tensor) -> bool:
         return (
-            _ONEDNN
+            PREFER_ONEDNN
             and x.device.type == "cpu"
+            and type(self.weight) is nn.Parameter
             and x.dtype == self.weight.dtype == torch.float32
             and x.shape[-1] == self.in_features
             and x.numel() >= _MIN_ROWS * self.in_features

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .dense import full_precision
+from ..tensors import full_precision
 
 _ROWS = 1024  # distances are computed for this many tokens at once, so that memory stays linear
 
@@ -19,11 +19,11 @@ class Matches(NamedTuple):
     nearest: Tensor  # [batch, others]: a position in `seeds`
     cost: Tensor  # [batch, others]: Ward's cost, the squared error that joining adds
 
-    def groups(self, spared: int) -> Tensor:
-        """[batch, tokens]: each token's group. The `spared` costliest tokens get groups of their own."""
+    def groups(self, unmerged: int) -> Tensor:
+        """[batch, tokens]: each token's group. The `unmerged` costliest get groups of their own."""
         seeds = len(self.seeds)
-        numbers = torch.arange(seeds + spared, device=self.seeds.device).expand(len(self.cost), -1)
-        others = self.nearest.scatter(1, self.cost.topk(spared).indices, numbers[:, seeds:])
+        numbers = torch.arange(seeds + unmerged, device=self.seeds.device).expand(len(self.cost), -1)
+        others = self.nearest.scatter(1, self.cost.topk(unmerged).indices, numbers[:, seeds:])
         return torch.cat([numbers[:, :seeds], others], 1)[:, torch.cat([self.seeds, self.others]).argsort()]
 
 
@@ -43,8 +43,10 @@ def match(features: Tensor, sizes: Tensor, seeds: int) -> Matches:
             for rows in others.split(_ROWS)
         ]
     distance, nearest = (torch.cat(column, 1) for column in zip(*found))
-    own, theirs = sizes[:, others], sizes[:, chosen].gather(1, nearest)
-    return Matches(chosen, others, nearest, (distance + lengths[:, others]) * own * theirs / (own + theirs))
+    size, seed_size = sizes[:, others], sizes[:, chosen].gather(1, nearest)
+    return Matches(
+        chosen, others, nearest, (distance + lengths[:, others]) * size * seed_size / (size + seed_size)
+    )
 
 
 def _flat(indices: Tensor, count: int) -> Tensor:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from ..errors import InputError
-from .dense import fixed
-from .spec import ViTSpec
+from ..internals import as_constant
+from ..vit.spec import ViTSpec
 
-_USUAL = 1824
+_USUAL_PATCHES = 1824  # of a 448 x 798 image
 
 
 @dataclass(frozen=True)
@@ -18,23 +18,24 @@ class Speed:
     merge_at: tuple[float, ...] = (0.25, 0.5)  # shares of the depth
     keys: tuple[float, ...] = ()  # of sparse attention in each quarter of the depth; see plan_tiles
     int8: bool = False
-    taper: float = 0.0  # a large image is more redundant: see `eased`
+    taper: float = 0.0  # a large image is more redundant: see `for_image`
 
-    def eased(self, patches: int) -> "Speed":
+    def for_image(self, patches: int) -> "Speed":
         """The setting for images of `patches` each. Past 448 x 798, tokens and keys fall with size."""
-        if not self.taper or patches <= _USUAL:
+        if not self.taper or patches <= _USUAL_PATCHES:
             return self
-        share = (_USUAL / patches) ** fixed(self.taper)
+        share = (_USUAL_PATCHES / patches) ** as_constant(self.taper)
         return Speed(
             self.tokens * share, self.merge_at, tuple([k * share**0.6 for k in self.keys]), self.int8
         )
 
     def shares(self, patches: int, depth: int) -> dict[int, float]:
         """The share of a sample's `patches` that is left from each merging block on."""
-        last = fixed(self.tokens / patches if self.tokens > 1 else self.tokens)
+        last = as_constant(self.tokens / patches if self.tokens > 1 else self.tokens)
         steps = len(self.merge_at) if last < 1 else 0
         return {
-            int(fixed(self.merge_at[step]) * depth): last ** ((step + 1) / steps) for step in range(steps)
+            int(as_constant(self.merge_at[step]) * depth): last ** ((step + 1) / steps)
+            for step in range(steps)
         }
 
 

@@ -1,17 +1,38 @@
 """Sparse attention: a tile of queries reads the keys that matter to it exactly, and the rest pooled."""
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..internals import as_constant
+from ..vit.context import AttentionContext
+from ..vit.spec import Grid
 from .clusters import average, match, take, total
-from .dense import fixed
-from .layout import Grid, Layout, Tiles
 
 _TILE = 192  # queries, at least: below this, torch's CPU kernel is a fifth slower
 _CPU_KEYS = 2048  # gathered at once, so that they stay in the cache
+
+
+class Tiles(NamedTuple):
+    """The plan of sparse attention."""
+
+    queries: Tensor  # [batch, tiles, queries a tile]: neighbouring patch tokens
+    slots: Tensor  # [batch, patch tokens]: where each is in the flattened `queries`
+    groups: Tensor  # [batch, patch tokens]: the pooled key that stands for each
+    pooled: int  # keys that stand for groups
+    exact: int  # keys that a tile reads one by one
+
+
+@dataclass(frozen=True)
+class SparseContext(AttentionContext):
+    """The context of a sequence whose patches may have been merged, and may attend sparsely."""
+
+    sizes: Tensor | None = None  # [batch, patch tokens]: how many patches each merged token stands for
+    tiles: Tiles | None = None
 
 
 def plan_tiles(features: Tensor, sizes: Tensor, places: Tensor, grid: Grid, keys: float) -> Tiles | None:
@@ -22,7 +43,7 @@ def plan_tiles(features: Tensor, sizes: Tensor, places: Tensor, grid: Grid, keys
     count = features.shape[1]
     tiles = max(count // _TILE, 1)
     length = math.ceil(count / tiles)
-    budget = max(round(fixed(keys) * math.sqrt(count)), length * 3 // 2)
+    budget = max(round(as_constant(keys) * math.sqrt(count)), length * 3 // 2)
     if budget > 0.5 * count:
         return None
     # A path that snakes down and up vertical strips, cut into equal lengths, gives nearly square tiles.
@@ -45,13 +66,13 @@ def _exact_keys(queries: Tensor, keys: Tensor, sizes: Tensor, tiles: Tiles) -> T
     return scores.scatter(2, tiles.queries, torch.inf).topk(tiles.exact, sorted=False).indices
 
 
-def sparse_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
+def sparse_attention(q: Tensor, k: Tensor, v: Tensor, context: SparseContext) -> Tensor:
     """Attend over [batch, heads, prefix + patch tokens, width]. The prefix sees, and is seen by, all."""
-    tiles = layout.tiles
+    tiles = context.tiles
     assert tiles is not None
     (batch, heads, length, _), count = q.shape, tiles.groups.shape[1]
     prefix, rows = length - count, tiles.queries.shape[1]
-    sizes = torch.ones_like(tiles.groups, dtype=torch.float32) if layout.sizes is None else layout.sizes
+    sizes = torch.ones_like(tiles.groups, dtype=torch.float32) if context.sizes is None else context.sizes
     queries = take(q.transpose(1, 2).flatten(2), prefix + tiles.queries).unflatten(-1, (heads, -1))
     exact = _exact_keys(queries, k[:, :, prefix:], sizes, tiles)
 
@@ -66,10 +87,10 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
     reads = torch.cat([common, tiles.pooled + prefix + exact], 2)
 
     # A pooled key weighs as much as those of its patches that the tile does not read exactly.
-    own, group = (x.gather(1, exact.flatten(1)).view_as(exact) for x in (sizes, tiles.groups))
-    rest = total(sizes, tiles.groups, tiles.pooled)[:, None].expand(-1, rows, -1).scatter_add(2, group, -own)
-    first = sizes.new_ones(batch, 1, prefix) if layout.keep is None else layout.keep[:, 0, :, :prefix].float()
-    bias = torch.cat([rest, first.expand(-1, rows, -1), own], 2).log().to(q.dtype)
+    read, group = (x.gather(1, exact.flatten(1)).view_as(exact) for x in (sizes, tiles.groups))
+    rest = total(sizes, tiles.groups, tiles.pooled)[:, None].expand(-1, rows, -1).scatter_add(2, group, -read)
+    first = sizes.new_zeros(batch, prefix) if context.key_bias is None else context.key_bias[:, :prefix]
+    bias = torch.cat([rest.log(), first[:, None].expand(-1, rows, -1), read.log()], 2).to(q.dtype)
 
     step = max(_CPU_KEYS // reads.shape[2], 1) if q.device.type == "cpu" and not q.requires_grad else rows
     outputs = []
@@ -83,6 +104,6 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, layout: Layout) -> Tensor:
         outputs.append(out.transpose(1, 2).reshape(batch, -1, heads * out.shape[-1]))
     patches = take(torch.cat(outputs, 1), tiles.slots).unflatten(-1, (heads, -1))
     if prefix:
-        out = F.scaled_dot_product_attention(q[:, :, :prefix], k, v, layout.mask(q))
+        out = F.scaled_dot_product_attention(q[:, :, :prefix], k, v, context.bias(q))
         patches = torch.cat([out.transpose(1, 2), patches], 1)
     return patches.transpose(1, 2)

@@ -1,0 +1,7 @@
+custom_imports = dict(imports=["vit_backbone.openmmlab"])
+train_cfg = dict(type="IterBasedTrainLoop", max_iters=2)
+optim_wrapper = dict(constructor="ViTLayerDecay", optimizer=dict(type="AdamW", lr=0.01))
+default_hooks = dict(checkpoint=dict(type="CheckpointHook", by_epoch=False, interval=2))
+train_dataloader = dict(batch_size=2, sampler=dict(type="InfiniteSampler"))
+log_processor = dict(by_epoch=False)
+randomness = dict(seed=0)

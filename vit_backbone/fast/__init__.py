@@ -1,0 +1,1 @@
+"""Everything that skips or reorders the plain model's work. Read encode.py first."""

@@ -1,0 +1,41 @@
+"""A block that works in cache-sized pieces on a CPU, and can attend sparsely."""
+
+import torch
+from torch import Tensor, nn
+
+from ..tensors import cpu_autocast_enabled, is_capturing
+from ..vit.block import Block
+from ..vit.context import AttentionContext
+from .sparse import SparseContext, sparse_attention
+
+_ATTENTION_ROWS = 1024  # small images go through attention together, up to about this many tokens
+_MLP_ROWS = 512  # tokens that go through the MLP at once, so that its wide middle stays in the cache
+
+
+def is_cpu_inference(module: nn.Module, x: Tensor) -> bool:
+    return x.device.type == "cpu" and not (
+        is_capturing() or torch.is_grad_enabled() or module.training or cpu_autocast_enabled()
+    )
+
+
+class FastBlock(Block):
+    """The same weights and, unless its context is sparse, the same function as `Block`."""
+
+    def forward(self, x: Tensor, context: AttentionContext) -> Tensor:
+        if not is_cpu_inference(self, x):
+            return super().forward(x, context)
+        step, pieces = max(_ATTENTION_ROWS // x.shape[1], 1), []
+        for first in range(0, len(x), step):
+            images, local = x[first : first + step], context.of_images(slice(first, first + step))
+            images = self.add_residual(images, self.attention(self.norm1(images), local), self.scale1)
+            rows = images.flatten(0, 1)[None]
+            for piece in rows.chunk(-(-rows.shape[1] // _MLP_ROWS), 1):
+                pieces.append(self.add_residual(piece, self.mlp(self.norm2(piece)), self.scale2))
+        return torch.cat(pieces, 1).view_as(x)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, context: AttentionContext) -> Tensor:
+        if isinstance(context, SparseContext) and context.tiles is not None:
+            return sparse_attention(q, k, v, context)
+        if is_cpu_inference(self, q):
+            k, v = k.contiguous(), v.contiguous()  # the kernel reads them once for each tile of queries
+        return super().attend(q, k, v, context)

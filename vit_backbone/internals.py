@@ -1,0 +1,51 @@
+"""Every use of torch's private and experimental names. Check this file when torch changes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from .tensors import is_capturing
+
+
+def weights_stamp(model: nn.Module) -> list[tuple[int, int]]:
+    """Changes when a tensor of the model is replaced or written in place, and reads no value.
+
+    It misses writes through `.data`, by a fused optimiser, or to tensors made in inference mode.
+    """
+    tensors = [*model.parameters(), *model.buffers()]
+    return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+
+
+def as_constant(value: Any) -> Any:
+    """Make torch.compile treat a number as a constant, and compile again when it changes."""
+    if not is_capturing() or torch.jit.is_tracing():
+        return value
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    return guard_scalar(value)
+
+
+def trace_with_values(function: Callable, *example: Tensor) -> fx.GraphModule:
+    """A graph of the operations that `function` runs. Values that it reads become constants."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, _error_on_data_dependent_ops=False)(*example)
+
+
+def pack_int8_weight(weight: Tensor) -> Tensor:
+    return torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None)
+
+
+def int8_linear(x: Tensor, step: float, packed: Tensor, steps: Tensor, bias: Tensor | None) -> Tensor:
+    """uint8 `x` in units of `step`, times a packed weight in units of `steps`, as float32."""
+    zeros = torch.zeros_like(steps, dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise(
+        x, step, 0, packed, steps, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+def roi_align_backward(*arguments: Any) -> Tensor:
+    """torchvision's public function would run the forward pass again."""
+    return torch.ops.torchvision._roi_align_backward(*arguments)
