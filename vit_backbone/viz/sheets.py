@@ -1,5 +1,7 @@
 """The whole pictures that the commands write."""
 
+import textwrap
+
 import cv2
 import numpy as np
 import torch
@@ -10,6 +12,15 @@ from ..geometry.frame import Frame
 from . import views
 from .canvas import captioned, colour_of, tile, write
 from .overhead import SIDE, Overhead
+
+_LETTER = 8  # pixels, a little over a caption's mean
+
+
+def _titled(image: np.ndarray, title: str) -> np.ndarray:
+    """A title that is wider than the picture takes several lines."""
+    for line in reversed(textwrap.wrap(title, max(image.shape[1] // _LETTER, 1)) or [""]):
+        image = captioned(image, line)
+    return image
 
 
 def pca_colours(maps: Tensor) -> np.ndarray:
@@ -32,7 +43,7 @@ def token_sheet(frame: Frame, maps: Tensor, stride: int) -> np.ndarray:
     above.draw_rings(10)
     above.draw_rig(frame.rig, 1.5)
     small = views.thumbnails(Frame(tuple(torch.from_numpy(p).permute(2, 0, 1) for p in painted), frame.rig))
-    left = captioned(views.mosaic(views.pictures(small), small.rig), "Patch tokens in PCA colours")
+    left = _titled(views.mosaic(views.pictures(small), small.rig), "Patch tokens in PCA colours")
     return tile([left, captioned(above.image, "The same colours on the ground plane")], 2)
 
 
@@ -62,7 +73,7 @@ def detection_sheet(
     for row, label in enumerate([*sorted(set(boxes.labels)), *(paths or ())]):
         write(above.image, label, 0, SIDE - 18 * (row + 1), colour_of(label))
     side = captioned(above.image, "From above" + ("; annotations in grey" if len(truth) else ""))
-    return tile([captioned(views.mosaic(pictures, small.rig), title), side], 2)
+    return tile([_titled(views.mosaic(pictures, small.rig), title), side], 2)
 
 
 def calibration_sheet(frame: Frame) -> np.ndarray:
@@ -70,16 +81,14 @@ def calibration_sheet(frame: Frame) -> np.ndarray:
     small = views.thumbnails(frame)
     pictures = views.pictures(small)
     views.draw_ground_grid(pictures, small.rig)
+    views.draw_ignored(pictures, small)
     views.draw_boxes(pictures, small.rig, frame.annotations)
     reach = 2.5 + float(frame.rig.ego_from_camera[:, :2, 3].abs().max())
     above = Overhead(reach)
     above.draw_rings(round(reach / 4) or 1)
     above.draw_rig(frame.rig, 1.8, names=True)
     title = "The green 2 m grid should lie on the ground, and any boxes on their objects"
-    return tile(
-        [
-            captioned(views.mosaic(pictures, small.rig), title),
-            captioned(above.image, "The rig; forward is up"),
-        ],
-        2,
-    )
+    if len(frame.ignored_boxes) or any(map(len, frame.ignored_regions)):
+        title += "; what is ignored is grey"
+    left = _titled(views.mosaic(pictures, small.rig), title)
+    return tile([left, captioned(above.image, "The rig; forward is up")], 2)

@@ -9,12 +9,19 @@ from ..geometry.frame import Frame, ImageEdit
 from ..geometry.rig import CameraRig
 from .canvas import Colour, colour_of, segments, tile, write
 
-VIEW_WIDTH = 448
+VIEW_WIDTH = 448  # in a row of three
+_TALLEST = 756
+_IGNORED = (200, 200, 205)
 
 
 def thumbnails(frame: Frame) -> Frame:
-    sizes = [tuple(max(round(side * VIEW_WIDTH / max(size)), 1) for side in size) for size in frame.rig.sizes]
-    return frame.edited([ImageEdit((h, w), (h, w)) for h, w in sizes])
+    """The images at their size in a `mosaic`. One or two cameras share the room of three."""
+    longest, edits = 3 * VIEW_WIDTH / min(len(frame.rig), 3), []
+    for height, width in frame.rig.sizes:
+        scale = min(longest / max(height, width), _TALLEST / height)
+        size = (max(round(height * scale), 1), max(round(width * scale), 1))
+        edits.append(ImageEdit(size, size))
+    return frame.edited(edits)
 
 
 def pictures(frame: Frame) -> list[np.ndarray]:
@@ -37,6 +44,15 @@ def draw_boxes(views: list[np.ndarray], rig: CameraRig, boxes: Boxes) -> None:
     for label in sorted(set(boxes.labels)):
         edges = corners(boxes.values[boxes.labels == label])[:, [*EDGES, (0, 2)]]
         draw_lines(views, rig, edges.reshape(-1, 2, 3), colour_of(label), pieces=32)
+
+
+def draw_ignored(views: list[np.ndarray], frame: Frame) -> None:
+    """The frame's ignored boxes and regions, in grey. `views` match its images."""
+    edges = corners(frame.ignored_boxes.values)[:, EDGES]
+    draw_lines(views, frame.rig, edges.reshape(-1, 2, 3), _IGNORED, pieces=32)
+    for view, regions in zip(views, frame.ignored_regions):
+        outlines = regions[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        segments(view, np.stack([outlines, np.roll(outlines, 1, 1)], 2).reshape(-1, 2, 2), _IGNORED)
 
 
 def draw_path(views: list[np.ndarray], rig: CameraRig, waypoints: np.ndarray, colour: Colour) -> None:
