@@ -1,85 +1,187 @@
 """The explorer page, in a real browser."""
 
+import copy
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from conftest import unavailable
 from helpers import small_vit
 from PIL import Image
 
-from vit_backbone import ViT, load_frame, plot_vit
+from vit_backbone import load_frame, plot_vit
+from vit_backbone.jobs import explore
 from vit_backbone.viz.plots import attention_distances
 
+ROWS, COLUMNS = 8, 15
 
-@pytest.fixture
-def browse():
+
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
     if not (program := shutil.which("chromium")):
         unavailable("chromium is not installed")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program).new_page(offline=True)
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
+        yield playwright.chromium.launch(executable_path=program)
 
-        def open_page(path):
-            page.goto(Path(path).resolve().as_uri())
-            page.wait_for_selector("body[data-ready]")
-            return page
 
-        yield open_page
+@pytest.fixture
+def browse(browser):
+    page, faults = browser.new_page(offline=True, viewport=dict(width=1280, height=720)), []
+    page.on("pageerror", lambda error: faults.append(error))
+
+    def open_page(path):
+        page.goto(Path(path).resolve().as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield open_page
+    page.close()
     assert not faults
 
 
-def facts(page):
-    return dict(zip(page.locator("dt").all_inner_texts(), page.locator("dd").all_inner_texts()))
+@pytest.fixture(scope="module")
+def explored(tmp_path_factory, scenes):
+    """A page of three cameras, its model, and the model's input in the page's order of cameras."""
+    folder = tmp_path_factory.mktemp("explored")
+    torch.manual_seed(0)
+    (vit := small_vit(registers=2)).save_pretrained(folder)
+    frame = load_frame(scenes).select(["CAM_FRONT_LEFT", "CAM_FRONT", "CAM_BACK"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(explore, "_WEIGHTS_STORED", 12 * 120**2)
+        grids = explore.explore(frame, "scene", str(folder), folder / "page.html", None)["grids"]
+    assert grids == dict.fromkeys(frame.rig.names, (ROWS, COLUMNS))
+    return (
+        folder / "page.html",
+        vit.requires_grad_(False),
+        vit.normalize(frame.resized((8 * ROWS, 8 * COLUMNS)).images),
+    )
 
 
-def click(canvas, right, down):
+def numbers(page, column=0):
+    """The table's column for the model, or with 1 that for the what-if patch size."""
+    rows = [text.split("\t") for text in page.locator("#numbers tbody tr").all_inner_texts()]
+    return {row[0]: row[1 + column] for row in rows if len(row) == 3}
+
+
+def click(canvas, right, down, action="click"):
     box = canvas.bounding_box()
-    canvas.click(position={"x": right * box["width"], "y": down * box["height"]})
+    getattr(canvas, action)(position={"x": right * box["width"], "y": down * box["height"]})
+
+
+def show(page, mode):
+    page.get_by_role("button", name=mode, exact=True).click()
+    return page.evaluate("shown.layers")
+
+
+def test_the_maps_are_the_models(explored, browse):
+    path, vit, images = explored
+    page, index = browse(path), 2 * COLUMNS + 5
+    back = page.get_by_role("img", name="CAM_BACK", exact=True)
+    click(back, 5.5 / COLUMNS, 2.5 / ROWS)
+
+    tokens = F.normalize(vit(images).patches, dim=-1)
+    cosines = tokens @ tokens[2, index]
+    layers = show(page, "Similar patches")
+    np.testing.assert_allclose([layer["values"] for layer in layers], cosines, atol=0.01)
+    cosines[2, index] = -1
+    for own, layer, listed in zip(cosines, layers, page.locator("#matches > div").all(), strict=True):
+        rows = np.array(re.findall(r"(\S+) at (\d+), (\d+)", listed.inner_text()), float)
+        patches = (rows[:, 1] * COLUMNS + rows[:, 2]).astype(int).tolist()
+        np.testing.assert_allclose([rows[:, 0], own[patches]], [own.topk(3).values] * 2, atol=0.015)
+        assert [outline["patches"][0] for outline in layer["outlines"]] == patches
+
+    def assert_weights(layer, wanted, levels):
+        """The square roots are stored, to half a step."""
+        found, peak = np.sqrt(layer["values"]), float(wanted.max().sqrt())
+        np.testing.assert_allclose(found, wanted.sqrt(), atol=0.51 * peak / levels + 2e-5)
+
+    first, last = (block[2] for block in vit.attention(images, (0, 1)))
+    flow = torch.linalg.multi_dot([(a.mean(0) + torch.eye(a.shape[-1])) / 2 for a in (last, first)])
+    assert_weights(show(page, "Rollout")[2], flow[3 + index, 3:], 255)
+    assert_weights(show(page, "CLS rollout")[2], flow[0, 3:], 255)
+    assert_weights(show(page, "CLS attention")[2], last[:, 0, 3:].mean(0), 20)
+    page.locator("#block").fill("0")
+    page.locator("#head").select_option("1")
+    wanted = first[1, 3 + index, 3:]
+    assert_weights(show(page, "Attention")[2], wanted, 31)
+    row, column = divmod(int(wanted.argmax()), COLUMNS)
+    click(back, (column + 0.5) / COLUMNS, (row + 0.5) / ROWS, "hover")
+    assert page.inner_text("#pointed") == f"Row {row}, column {column}: about {100 * wanted.max():.2g}%"
+
+
+def test_merged_groups_are_the_models_and_share_no_colour(explored, browse):
+    path, vit, images = explored
+    (fast := copy.deepcopy(vit)).speed = "fast"
+    page = browse(path)
+    layers = show(page, "Merged by fast mode")
+    for groups, layer in zip(fast(images[None]).groups[0], layers, strict=True):
+        members = [(groups == group).nonzero().flatten().tolist() for group in groups.unique()]
+        assert sorted(fill["patches"] for fill in layer["fills"]) == sorted(m for m in members if len(m) > 1)
+    colours = Counter(fill["colour"] for layer in layers for fill in layer["fills"])
+    del colours[page.evaluate("SMALL_GROUP")]
+    assert list(colours.values()) == [1] * 8 and page.inner_text("#key").count("patches") == 8
+
+
+def test_the_table_keeps_the_model_apart_from_what_if(explored, browse):
+    path, vit, images = explored
+    page = browse(path)
+    assert numbers(page)["Row, column"] == "4, 7"
+    page.keyboard.press("ArrowUp")  # with no click before it
+    own = numbers(page)
+    assert (own["Row, column"], own["Index"], own["Sequence slot"]) == ("3, 7", "52", "55")
+    page.locator("#patch").select_option("16")
+    assert numbers(page) == own and numbers(page, 1)["Row, column"] == "1, 3"
+    for column, model in enumerate([vit, small_vit(registers=2, patch=16)]):
+        shown, maps = numbers(page, column), model.attention(images[:1], (0, 1))
+        assert shown["Embedded"] == " x ".join(map(str, model(images[:1]).patches.shape[1:]))
+        assert shown["Attention"] == " x ".join(map(str, maps[0].shape[1:]))
+        flops = sum(2 * 2 * 16 * own.numel() for own in maps)  # two products, over a head's 16 channels
+        assert float(shown["Attention cost"].split()[0]) == pytest.approx(flops / 1e9, rel=0.005)
+
+
+def test_keys_plain_view_and_zoom(explored, browse):
+    page = browse(explored[0])
+    front, pictures = page.get_by_role("img", name="CAM_FRONT", exact=True), set()
+    for mode in page.locator("#modes button").all_inner_texts():
+        layers = show(page, mode)
+        pictures.add(front.evaluate("(canvas) => canvas.toDataURL()"))
+        assert bool(page.inner_text("#key")) == any(layers) == (mode != "Image")
+    assert len(pictures) == 8
+    show(page, "Image")
+    small = front.bounding_box()["width"]
+    for _ in range(3):
+        page.keyboard.press("+")
+    assert front.bounding_box()["width"] > 8 * small and page.locator("#views canvas:visible").count() == 1
+    for _ in range(7):
+        page.keyboard.press("ArrowRight")
+    box = page.locator("#views").bounding_box()
+    page.mouse.click(box["x"] + box["width"] - 30, box["y"] + box["height"] / 2)
+    assert numbers(page)["Row, column"] == f"4, {COLUMNS - 1}"  # the view has followed the patch
 
 
 def test_a_real_frame(cli, data, browse):
     result = cli("explore", data / "nuscenes-sample", "--plots", "plots")
     assert result["bytes"] < 15e6 and len(list(Path("plots").glob("*.png"))) == 3
     page, (rows, columns) = browse("explore.html"), result["grids"]["CAM_FRONT"]
-    click(page.get_by_label("CAM_FRONT", exact=True), 3.5 / columns, 8.5 / rows)
-    page.keyboard.press("ArrowRight")
-    shown, index = facts(page), 8 * columns + 4
-    assert (shown["Camera"], shown["Row, column"]) == ("CAM_FRONT", "8, 4")
-    assert (shown["Index"], shown["Sequence slot"]) == (str(index), str(index + 1))
+    for part in ("#views", "#key", "#matches", "#numbers", "#bev"):
+        box = page.locator(part).bounding_box()
+        assert box["y"] + box["height"] <= 720 and box["x"] + box["width"] <= 1280, part
+    assert page.locator("#matches button").count() == 18 and page.locator("#plots figcaption").count() == 3
 
-    page.get_by_role("button", name="Attention", exact=True).click()
-    page.locator("#block").fill("4")
-    page.locator("#head").select_option("2")
-    vit, frame = (
-        ViT.from_pretrained(),
-        load_frame(data / "nuscenes-sample").resized((14 * rows, 14 * columns)),
-    )
-    wanted = vit.attention(vit.normalize(frame.select(["CAM_FRONT"]).images), [4])[0][0, 2, index + 1, 1:]
-    found = page.evaluate("[...attentionOf(views[state.view], model.prefix + chosen())]")
-    assert np.abs(found - (wanted / wanted.sum()).numpy()).sum() < 0.2
-
-    pictures = set()
-    for button in page.get_by_role("button").all():
-        button.click()
-        pictures.add(page.evaluate("views[state.view].canvas.toDataURL()"))
-    assert len(pictures) == 6
-
-    click(page.locator("#bev"), (1 - 2.25 / 24) / 2, (1 - 12.75 / 24) / 2)
+    click(page.locator("#bev"), (1 - 2.25 / 24) / 2, (1 - 11.25 / 24) / 2)
+    page.keyboard.press("ArrowUp")
     assert "x 12.75 m, y 2.25 m" in page.inner_text("#bev-note")
-    pixels = frame.select(["CAM_FRONT"]).rig.project([[12.75, 2.25, 0]])[0][0, 0]
-    column, row = ((pixels + 0.5) // 14).int().tolist()
-    marks = page.evaluate("overlays()[0].map((layer) => layer.marks)")
+    frame = load_frame(data / "nuscenes-sample").select(["CAM_FRONT"]).resized((14 * rows, 14 * columns))
+    column, row = ((frame.rig.project([[12.75, 2.25, 0]])[0][0, 0] + 0.5) // 14).int().tolist()
+    marks = [layer["fills"][0]["patches"] for layer in page.evaluate("shown.layers")]
     assert row * columns + column in marks[1] and not marks[4]
-
-    page.locator("#patch").select_option("16")
-    assert facts(page)["Flattened"] == "16 x 16 x 3 = 768"
-    assert facts(page)["Tokens"].endswith(f"= {-(-14 * rows // 16) * -(-14 * columns // 16)}")
 
 
 def test_an_image_whose_name_is_markup(cli, browse):
@@ -88,9 +190,14 @@ def test_an_image_whose_name_is_markup(cli, browse):
     small_vit(cls_token=False, registers=2, window=4).save_pretrained("vit")
     cli("explore", name, "--weights", "vit")
     page = browse("explore.html")
-    assert page.inner_text("figcaption") == name and page.title() == "Inside the ViT"
-    assert page.get_by_role("button").all_inner_texts() == ["Attention", "Similar patches", "Rollout"]
-    assert page.locator("#bev").is_hidden()
+    assert page.inner_text("#views figcaption") == page.inner_text("#matches h2") == name
+    assert page.title() == "Inside the ViT" and page.locator("#bev").is_hidden()
+    assert page.locator("#modes button").all_inner_texts() == [
+        "Image",
+        "Similar patches",
+        "Attention",
+        "Rollout",
+    ]
 
 
 def test_attention_distance_and_the_plots():

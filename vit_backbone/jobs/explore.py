@@ -25,7 +25,8 @@ from ..viz.plots import plot_vit
 
 _WEIGHTS_STORED = 30e6  # of attention, in a page
 _ATTENTION_BYTES = 11e6  # which leaves 4 MB for the rest
-_LEVELS = (31, 15, 7, 3, 1)
+_PICTURE_PIXELS = 5e6  # in a page
+_LEVELS = (31, 15, 11, 7, 3, 1)
 _GRID = BEVGrid(reach=24, cell=1.5, heights=(-0.4, 2.8))
 _PILLAR = 4  # points
 
@@ -40,10 +41,19 @@ def _grids(images: Sequence[Tensor], vit: ViT) -> list[Grid]:
     return [(own, max(int(count / own), 1)) for own in rows]
 
 
-def _stored(weights: Tensor, levels: int) -> str:
-    return packed(
-        (weights / weights.amax(-1, keepdim=True).clamp(min=1e-20)).sqrt_().mul_(levels).round_().byte()
-    )
+def _stored(weights: Tensor, levels: int) -> dict[str, Any]:
+    """The square roots of weights: each row's peak in 15 bits, and the others as steps up to that peak."""
+    roots = weights.sqrt()
+    peaks = roots.amax(-1, keepdim=True).clamp(min=1e-10)
+    steps = roots.mul_(levels / peaks).round_().byte()
+    return {"levels": levels, "steps": packed(steps), "peaks": packed((32767 * peaks).round().short())}
+
+
+def _picture(photo: Tensor, count: int) -> str:
+    """One of `count` photos, with as much detail for the zoom as the page has room for."""
+    scale = min(math.sqrt(_PICTURE_PIXELS / max(count, 3) / photo[0].numel()), 4096 / max(photo.shape), 1)
+    height, width = (max(round(side * scale), 1) for side in photo.shape[1:])
+    return jpeg_url(fit_image(photo, (height, width)).permute(1, 2, 0).numpy())
 
 
 def rollout(attention: Tensor) -> Tensor:
@@ -115,16 +125,14 @@ def explore(
     for name, photo, image, grid, groups in zip(names, photos, images, grids, _groups(vit, images)):
         attention = torch.cat(vit.attention(image[None], range(spec.depth)))
         tries = (_stored(attention[..., spec.prefix_length :], levels) for levels in _LEVELS)
-        tokens, zoom = vit(image[None]).patches[0], (1000 if len(photos) == 1 else 640) // max(grid) + 1
+        tokens = vit(image[None]).patches[0]
         cameras.append(
             {
                 "name": name,
                 "grid": grid,
-                "picture": jpeg_url(
-                    fit_image(photo, (grid[0] * zoom, grid[1] * zoom)).permute(1, 2, 0).numpy()
-                ),
+                "picture": _picture(photo, len(photos)),
                 "tokens": packed((127 * F.normalize(tokens, p=math.inf, dim=1)).round().to(torch.int8)),
-                "attention": next(text for text in tries if len(text) < _ATTENTION_BYTES / len(photos)),
+                "attention": next(own for own in tries if len(own["steps"]) < _ATTENTION_BYTES / len(photos)),
                 "rollout": _stored(rollout(attention)[:, spec.prefix_length :], 255),
                 "groups": groups,
             }
@@ -136,13 +144,18 @@ def explore(
 
     pictures = {}
     for name, figure in plot_vit(vit, images[min(1, len(images) - 1)][None]).items():
-        figure.savefig(file := io.BytesIO(), format="png")
+        figure.savefig(file := io.BytesIO(), format="png", dpi=150)
         pictures[name] = data_url(file.getvalue(), "png")
         if plots is not None:
             with atomic_path(plots / f"{name}.png") as scratch:
                 scratch.write_bytes(file.getvalue())
     model = {key: getattr(spec, key) for key in ("patch", "width", "depth", "heads")}
-    model |= {"name": weights, "cls": spec.cls_token, "prefix": spec.prefix_length}
+    model |= {
+        "name": weights,
+        "cls": spec.cls_token,
+        "prefix": spec.prefix_length,
+        "windows": bool(spec.window),
+    }
     with atomic_path(output) as scratch:
         scratch.write_text(
             render_page({"source": source, "model": model, "views": cameras, "bev": bev, "plots": pictures}),

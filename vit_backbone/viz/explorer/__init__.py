@@ -11,9 +11,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+_SCRIPTS = ("numbers.js", "modes.js", "drawing.js", "page.js")  # each uses those before it
+
 
 def packed(values: Tensor) -> str:
-    """One-byte values, deflated, as text."""
+    """The values' bytes, deflated, as text."""
     return base64.b64encode(zlib.compress(values.contiguous().numpy().tobytes(), 4)).decode()
 
 
@@ -28,8 +30,8 @@ def jpeg_url(rgb: np.ndarray) -> str:
 
 def render_page(data: dict[str, Any]) -> str:
     """Users' names travel only in the JSON, where no `<` is left to end the script, and are set as text."""
-    page, style, script = (
-        Path(__file__).with_name(f"page.{end}").read_text("utf-8") for end in ("html", "css", "js")
+    page, style, *scripts = (
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "page.css", *_SCRIPTS)
     )
-    page = page.replace("/*style*/", style).replace("/*script*/", script)
+    page = page.replace("/*style*/", style).replace("/*script*/", "\n".join(scripts))
     return page.replace("/*data*/", json.dumps(data).replace("<", "\\u003c"))
