@@ -61,3 +61,11 @@ def test_the_rig_file_example_loads(tmp_path):
     (tmp_path / "rig.yaml").write_text(blocks("docs/data.md", "yaml")[0])
     frame = load_frame(tmp_path)
     assert frame.rig.project(frame.boxes[:, :3])[1].tolist() == [[True]]
+    for name in ("day", "night"):
+        (tmp_path / name).symlink_to("images/front")
+    (tmp_path / "rig.yaml").write_text(blocks("docs/data.md", "yaml")[1])
+    frame = load_frame(tmp_path, split="val")
+    assert (
+        frame.rig.intrinsics[0, 0, 0] == 360
+        and len(frame.ignored_boxes) == len(frame.ignored_regions[0]) == 1
+    )
