@@ -1,3 +1,4 @@
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from vit_backbone import open_frames
-from vit_backbone.data.drives import Drive, collisions, constant_velocity, plannable, read_drive, score_plans
+from vit_backbone import InputError, open_frames
+from vit_backbone.data.drives import (
+    Drive,
+    RecentFrames,
+    collisions,
+    constant_velocity,
+    plannable,
+    read_drive,
+    score_plans,
+)
 from vit_backbone.data.frames.record import FrameRecord
 from vit_backbone.data.scenes.capture import Scene
 from vit_backbone.data.scenes.write import write_scenes
@@ -75,6 +84,21 @@ def test_logs_at_any_rate_give_the_same_drive(rate, tolerance):
         np.testing.assert_allclose(np.array(drive.obstacles)[:, 0, :2], np.array(other)[:, :2], atol=1e-5)
 
 
+def test_a_quick_log_is_read_once():
+    reads = []
+
+    class Counted(list):
+        def __getitem__(self, index):
+            reads.append(index)
+            return super().__getitem__(index)
+
+    frames = log(np.arange(0, 4, 0.1))
+    recent = RecentFrames(Counted(frames))
+    for index in plannable(frames):
+        np.testing.assert_equal(vars(read_drive(recent, index)), vars(read_drive(frames, index)))
+    assert sorted(reads) == list(range(40))
+
+
 def test_frames_near_2_hz_are_not_resampled_and_gaps_are_not_bridged():
     times = [0, 0.5, 0.9, 1.4, 1.9, 2.4, 2.9, 3.4]
     assert plannable(log(times)) == [1]
@@ -137,6 +161,18 @@ def test_train_score_and_predict(cli, drives, tiny_weights, name, streams):
     result = cli(*trained, "--command", "left")
     assert np.shape(result["frames"][0]["waypoints"]) == (6, 2) and Path(result["picture"]).exists()
     assert "--command" in cli(*trained, fails=True)
+
+
+def test_a_head_file_is_scored_beside_constant_velocity(drives, scenes):
+    tool = runpy.run_path(str(Path(__file__).parents[1] / "tools/score_planner.py"))["score_planner"]
+    planner = Planner(None, PlannerSpec(streams=("ego_state",), dim=16)).eval()
+    frames = open_frames(drives, split="train")
+    own, baseline = tool(planner, frames)
+    ends = [(3 * d.state[:2], d.waypoints[-1]) for d in (read_drive(frames, i) for i in (1, 2, 10, 11))]
+    assert baseline["L2_at_3s"] == pytest.approx(np.mean([np.linalg.norm(a - b) for a, b in ends]))
+    assert own["frames"] == 4 and own["L2_at_1s"] > baseline["L2_at_1s"]
+    with pytest.raises(InputError, match="3.5 seconds"):
+        tool(planner, open_frames(scenes))
 
 
 def test_short_scenes_are_refused(cli, scenes):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ _AXLE_TO_CENTRE = 1.3
 _STRAIGHT = 0.05  # rad/s
 _JITTER = 0.15  # seconds by which a frame may miss the 2 Hz beat
 _TIMES = STEP_SECONDS * np.arange(-1, STEPS + 1)  # of the poses that a drive needs, from its frame's time
+_KEPT = 1024  # records: 3.5 seconds at the quickest rate
 _ROUNDING = 1e-3  # seconds
 _LATE = 1.3  # times a slow log's usual step; a longer one means that frames are missing
 
@@ -109,6 +110,25 @@ def read_drive(frames: Sequence[FrameRecord], index: int) -> Drive:
     waypoints = (ego_from_world @ poses[2:])[:, :2, 3]
     obstacles = [_obstacles(record, time, ego_from_world) for record, time in zip(records[2:], times[2:])]
     return Drive(command_of(waypoints), state, waypoints, obstacles)
+
+
+class RecentFrames(Sequence[FrameRecord]):
+    """Keeps the records last read. At 30 Hz, each is part of a hundred drives in a row."""
+
+    def __init__(self, frames: Sequence[FrameRecord]) -> None:
+        self._frames, self._kept = frames, dict[int, FrameRecord]()
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        if index not in self._kept:
+            self._kept[index] = self._frames[index]
+            if len(self._kept) > _KEPT:
+                del self._kept[next(iter(self._kept))]
+        return self._kept[index]
 
 
 def _covering(frames: Sequence[FrameRecord], index: int) -> list[FrameRecord]:

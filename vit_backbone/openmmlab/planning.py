@@ -10,7 +10,7 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 
-from ..data.drives import Drive, constant_velocity, plannable, read_drive, score_plans
+from ..data.drives import Drive, RecentFrames, constant_velocity, plannable, read_drive, score_plans
 from ..errors import InputError
 from ..fusion.navigation import COMMANDS
 from ..fusion.planner import Planner, PlannerSpec
@@ -35,10 +35,12 @@ class DriveDataset(torch.utils.data.Dataset):
         self.frames, _ = open_or_generate(path, split, box_layout, generate)
         self.indices = plannable(self.frames)
         self.metainfo = {"commands": COMMANDS}
+        self._recent = RecentFrames(self.frames)
         self._drives: dict[int, Drive] = {}
         if not self.indices:
             raise InputError(
                 f"{path} has no scene with ego poses for 3.5 seconds on end, which planning needs. "
+                "Frames may come at any rate, up to 2 seconds apart. "
                 "For generated scenes, use `vit-backbone scenes --frames 10`."
             )
         print_log(f"{path} {split or ''}: {len(self)} of {len(self.frames)} frames can be planned", "current")
@@ -54,7 +56,7 @@ class DriveDataset(torch.utils.data.Dataset):
 
     def _drive(self, index: int) -> Drive:
         if index not in self._drives:
-            self._drives[index] = read_drive(self.frames, index)
+            self._drives[index] = read_drive(self._recent, index)
         return self._drives[index]
 
 
