@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from .. import limits
 from ..errors import InputError
-from ..files import PathLike, atomic_path
+from ..files import PathLike, atomic_path, walk_files
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+# Folders are searched for these too. One that Pillow cannot open is then reported, not passed over.
+READ_SUFFIXES = (*SUFFIXES, ".jfif", ".jp2", ".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif")
+BOXES_SUFFIX = ".boxes.jpg"  # of the pictures that `predict` writes
+_DRAWING = "Drawn by vit-backbone"
 _ORIENTATION = 0x0112
 
 
@@ -32,7 +36,9 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError as error:
         raise InputError(f"The image {path} does not exist.") from error
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}: {error}. Replace or remove it.") from error
 
 
@@ -56,6 +62,13 @@ def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
         return np.array(image.convert("RGB"))
 
 
+def check_whole(path: PathLike) -> None:
+    """Raise if a file is cut off or damaged. A JPEG is decoded at an eighth of its size."""
+    with _opened(path) as image:
+        image.draft(None, (1, 1))
+        image.load()
+
+
 def check_image_name(path: PathLike) -> None:
     if Path(path).suffix.lower() not in SUFFIXES:
         raise InputError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
@@ -65,6 +78,30 @@ def write_image(path: PathLike, rgb: np.ndarray) -> None:
     check_image_name(path)
     with atomic_path(path) as scratch:
         Image.fromarray(rgb).save(scratch, quality=90)
+
+
+def write_drawing(path: PathLike, rgb: np.ndarray) -> None:
+    """Write a command's picture, with a comment by which later commands tell it from the user's images."""
+    check_image_name(path)
+    text = PngImagePlugin.PngInfo()
+    text.add_text("comment", _DRAWING)
+    with atomic_path(path) as scratch:
+        Image.fromarray(rgb).save(scratch, quality=90, comment=_DRAWING, pnginfo=text)
+
+
+def is_drawing(path: Path) -> bool:
+    if path.name.endswith(BOXES_SUFFIX):
+        return True
+    try:
+        with _opened(path) as image:
+            return image.info.get("comment") in (_DRAWING, _DRAWING.encode())
+    except InputError:
+        return False
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The images in a folder and its subfolders, without hidden files and our own drawings."""
+    return [path for path in walk_files(folder, READ_SUFFIXES) if not is_drawing(path)]
 
 
 def list_images(folder: Path) -> list[Path]:

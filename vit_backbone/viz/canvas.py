@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from . import lettering
+
 Colour = tuple[int, ...]
 BACKGROUND = (24, 26, 30)
 _KNOWN = {"car": (255, 170, 30), "truck": (255, 80, 200), "pedestrian": (40, 220, 255)}
@@ -16,16 +18,17 @@ _GAP = 4
 
 
 def colour_of(label: str) -> Colour:
-    hue = zlib.crc32(label.encode()) % 360 / 360
+    hue = zlib.crc32(label.encode(errors="replace")) % 360 / 360
     return _KNOWN.get(label) or tuple(round(255 * v) for v in colorsys.hsv_to_rgb(hue, 0.8, 1))
 
 
 def write(image: np.ndarray, text: str, x: float, y: float, colour: Colour = (255, 255, 255)) -> None:
     """Text on a dark label whose top left corner is at (x, y)."""
-    (width, _), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)
-    left, top = int(np.clip(x, 0, max(image.shape[1] - width - 6, 0))), max(int(y), 0)
-    cv2.rectangle(image, (left, top), (left + width + 6, top + 17), BACKGROUND, -1)
-    cv2.putText(image, text, (left + 3, top + 13), cv2.FONT_HERSHEY_SIMPLEX, 0.45, colour, 1, cv2.LINE_AA)
+    ink = np.pad(lettering.render(text), ((0, 0), (3, 3)))[..., None]
+    left, top = int(np.clip(x, 0, max(image.shape[1] - ink.shape[1], 0))), max(int(y), 0)
+    label = image[top : top + ink.shape[0], left : left + ink.shape[1]]
+    ink = ink[: label.shape[0], : label.shape[1]]
+    label[:] = (ink * colour + (1 - ink) * BACKGROUND).round()
 
 
 def segments(image: np.ndarray, ends: np.ndarray, colour: Colour, thickness: int = 1) -> None:
@@ -58,12 +61,24 @@ def captioned(image: np.ndarray, text: str) -> np.ndarray:
 
 
 def draw_boxes_2d(image: np.ndarray, boxes: Sequence[dict]) -> np.ndarray:
+    """Each has a `box` and a `label`, and may have a `score` and a `segmentation` in COCO's RLE."""
     image = image.copy()
+    for box in boxes:
+        if "segmentation" in box:
+            _draw_mask(image, box["segmentation"], colour_of(box["label"]))
     for box in boxes:
         left, top, right, bottom = map(round, box["box"])
         cv2.rectangle(image, (left, top), (right, bottom), colour_of(box["label"]), 2)
     for box in boxes:
-        write(
-            image, f"{box['label']} {box['score']:.2f}", box["box"][0], box["box"][1], colour_of(box["label"])
-        )
+        text = f"{box['label']} {box['score']:.2f}" if "score" in box else box["label"]
+        # Above the box, where it hides no small object.
+        write(image, text, box["box"][0], box["box"][1] - lettering.HEIGHT, colour_of(box["label"]))
     return image
+
+
+def _draw_mask(image: np.ndarray, rle: dict, colour: Colour) -> None:
+    from pycocotools.mask import decode  # comes with mmdet, as every mask does
+
+    mask = np.ascontiguousarray(decode(rle))
+    image[mask > 0] = image[mask > 0] // 2 + np.array(colour, np.uint8) // 2
+    cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour)

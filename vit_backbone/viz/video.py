@@ -15,6 +15,7 @@ _FRAMES_PER_SECOND = 2  # nuScenes' key frames
 def write_video(path: PathLike, pictures: Iterator[np.ndarray]) -> None:
     first = next(pictures)
     size = (first.shape[1] // 2 * 2, first.shape[0] // 2 * 2)  # the codec needs even sides
+    written = 0
     with atomic_path(path) as scratch:
         writer = cv2.VideoWriter(str(scratch), cv2.VideoWriter.fourcc(*"mp4v"), _FRAMES_PER_SECOND, size)
         try:
@@ -23,6 +24,17 @@ def write_video(path: PathLike, pictures: Iterator[np.ndarray]) -> None:
                     f"This OpenCV cannot write {path}. Predict one frame at a time with --frame."
                 )
             for picture in itertools.chain([first], pictures):
+                written += 1
                 writer.write(cv2.cvtColor(cv2.resize(picture, size), cv2.COLOR_RGB2BGR))
         finally:
             writer.release()
+        if _count_frames(str(scratch)) != written:  # OpenCV's writer does not report a failed write
+            raise InputError(f"Cannot write {path}: the video came out incomplete. Is the disk full?")
+
+
+def _count_frames(path: str) -> int:
+    reader = cv2.VideoCapture(path)
+    try:
+        return sum(1 for _ in iter(reader.grab, False))
+    finally:
+        reader.release()

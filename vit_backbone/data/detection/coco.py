@@ -18,7 +18,7 @@ from .splits import UNSPLIT, Contents, Entry, Group
 _SECTIONS = ("images", "annotations", "categories")
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
 _BESIDE_INSTANCES = ("panoptic_", "stuff_", "labels_")  # other tasks, if there is an instances_ file
-_FAULTS = (KeyError, TypeError, ValueError, AttributeError)
+_FAULTS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 def _compact(item: dict[str, Any]) -> dict[str, Any]:
@@ -56,6 +56,11 @@ def _load_files(listing: Listing) -> tuple[dict[Path, dict[str, Any]], list[Path
             if (len(listing.parts(path)) > 2) == deep and wanted and (content := _load(path)):
                 files[path] = content
     return files, [path for path in paths if path not in files]
+
+
+def _looks_like_coco(path: Path) -> bool:
+    text = read_text(path)
+    return all(f'"{section}"' in text for section in _SECTIONS)
 
 
 def _invalid(source: Path, error: Exception, where: str = "") -> InputError:
@@ -172,6 +177,11 @@ def read_coco(listing: Listing) -> Contents | None:
         f"{path} is not read: it is not a COCO file with images, annotations and categories."
         for path in others
         if split_in_path([path.stem]) not in (None, *by_split)
+    ]
+    warnings += [
+        f"{path} is not read, as {next(iter(files))} is nearer the top. To use both, move it up."
+        for path in others
+        if len(listing.parts(path)) > 2 and _looks_like_coco(path)
     ]
     label_of: dict[str, int] = {}
     groups = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...files import PathLike
+from ..images import is_drawing
 from .coco import read_coco
 from .kitti import read_kitti
 from .listing import Listing
@@ -15,6 +16,7 @@ from .voc import has_standard_layout, read_voc
 from .yolo import read_yolo
 
 SPLITS = ("train", "val", "test")
+_LARGEST_SHARE = 2  # that a right or bottom edge can reach, if a box is given as shares of the image
 
 
 class NoLabelsFound(InputError):
@@ -44,9 +46,10 @@ class Dataset:
         labelled = {entry.image: entry for group in contents.groups.values() for entry in group.entries}
         self.left_out = {  # the images that no split uses, by reason
             "being in no split": [e.image or e.source for e in labelled.values() if e.image not in used],
-            "having no labels": [path for path in listing.images if path not in labelled],
+            "having no labels": [p for p in listing.images if p not in labelled and not is_drawing(p)],
         }
         self.warnings = contents.warnings
+        self.reported: set[str] = set()  # the warnings that a run has logged, so that it logs each once
 
     def split(self, name: str) -> Split:
         """Without a test split, "test" is the validation split."""
@@ -65,8 +68,9 @@ class Dataset:
             if entry.image is None:
                 missing = Counter(other.image for other in group.entries)[None]
                 raise InputError(
-                    f"{entry.source} is for the image {entry.name!r}, which is not in {self.root}. "
-                    f"Add it, or take it out of the labels. {missing} of {len(group.entries)} are missing."
+                    f"{entry.source} is for the image {entry.name!r}, which is not in {self.root}, or only "
+                    "in another split's folder. Add it, or take it out of the labels. "
+                    f"{missing} of the {len(group.entries)} {name} images are missing."
                 )
             first = seen.setdefault(entry.image, entry)
             if (first.source, first.name) != (entry.source, entry.name):
@@ -77,10 +81,24 @@ class Dataset:
             split.add(entry.image, entry.read(), entry.source)
         if not split.records:
             raise InputError(f"The {name} split of {self.root} has no images ({group.origin}).")
+        _check_units(split)
         for reason, paths in self.left_out.items():
             if paths and name == "train":
                 split.counts[f"images of the folder left out for {reason}"] = len(paths)
         return split
+
+
+def _check_units(split: Split) -> None:
+    boxes = [
+        (record, item.box) for record in split.records for item in (*record.annotations, *record.degenerate)
+    ]
+    in_corner = [(record, box) for record, box in boxes if max(box) <= _LARGEST_SHARE and box[:2] != box[2:]]
+    if len(in_corner) > len(boxes) / 2:
+        raise InputError(
+            f"In {split.origin}, {len(in_corner)} of {len(boxes)} boxes lie within {_LARGEST_SHARE} pixels "
+            f"of their image's corner, as in {in_corner[0][0].path.name}. They look normalised to 0..1; "
+            "multiply them by the image's width and height."
+        )
 
 
 _cached_dataset = lru_cache(maxsize=1)(Dataset)
@@ -89,6 +107,8 @@ _cached_dataset = lru_cache(maxsize=1)(Dataset)
 def open_dataset(root: PathLike) -> Dataset:
     """The latest folder is remembered until one of its files changes, so a run parses each file once."""
     folder = Path(root).expanduser()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Give the folder that holds both the labels and the images.")
     if not folder.is_dir():
         raise InputError(f"The dataset folder {folder} does not exist. Give yours with --data FOLDER.")
     return _cached_dataset(Listing(folder))

@@ -38,4 +38,9 @@ def read_kitti(listing: Listing) -> Contents | None:
         Entry(path.stem, listing.image_of(path), path, partial(_labels, objects, label_of))
         for path, objects in files.items()
     ]
-    return Contents("KITTI", classes, group_images(listing, entries))
+    groups = group_images(listing, entries)
+    # The usual test.txt numbers the unlabelled `testing/` images, from 0 again.
+    others = {entry.image for name, group in groups.items() if name != "test" for entry in group.entries}
+    if "test" in groups and any(entry.image in others for entry in groups["test"].entries):
+        del groups["test"]
+    return Contents("KITTI", classes, groups)

@@ -2,14 +2,14 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from ...errors import InputError
 from ...files import walk_files
-from ..images import SUFFIXES
+from ..images import BOXES_SUFFIX, READ_SUFFIXES
 from ..split_names import split_in_path, words
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels")
@@ -31,9 +31,8 @@ def _folder_key(name: str) -> str:
 def _key(parts: Sequence[str]) -> tuple[str, ...]:
     """What an image's path shares with its labels' path: `images/day/1.jpg` and `labels/day/1` agree."""
     stem, dot, suffix = _plain(parts[-1]).rpartition(".")
-    return *filter(
-        None, map(_folder_key, parts[:-1])
-    ), stem if dot + suffix in SUFFIXES else stem + dot + suffix
+    name = stem if dot + suffix in READ_SUFFIXES else stem + dot + suffix
+    return *filter(None, map(_folder_key, parts[:-1])), name
 
 
 class Listing:
@@ -41,8 +40,9 @@ class Listing:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.files = list(walk_files(root, SUFFIXES + _LABEL_SUFFIXES, lambda p: p.name in _RUN_FOLDERS))
-        self.images = self.ending(*SUFFIXES)
+        found = walk_files(root, READ_SUFFIXES + _LABEL_SUFFIXES, lambda path: path.name in _RUN_FOLDERS)
+        self.files = [path for path in found if not path.name.endswith(BOXES_SUFFIX)]
+        self.images = self.ending(*READ_SUFFIXES)
         states = ((path, path.stat()) for path in self.files if path.exists())
         self._state = hash(
             (root.absolute(), *((p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in states))
@@ -73,19 +73,25 @@ class Listing:
     def has_image_called(self, stem: str) -> bool:
         return _key([stem]) in self._by_ending
 
-    def image_named(self, name: str, source: Path) -> Path | None:
-        """The image that the file `source` calls `name`, which may be a path on another computer."""
+    @cached_property
+    def _splits_with_a_folder(self) -> set[str | None]:
+        return {split_in_path(folders) for folders in {self.parts(path)[:-1] for path in self.images}}
+
+    def image_named(self, name: str, source: Path, labelled: Container[Path | None] = ()) -> Path | None:
+        """The image that the file `source` calls `name`, which may be a path on another computer.
+
+        Of images that fit equally, a `labelled` one is taken.
+        """
+        near = self.parts(source)
         for text in dict.fromkeys((name, unquote(name).rpartition("?d=")[2])):  # Label Studio writes URLs
             parts = [part for part in text.replace("\\", "/").split("/") if part not in ("", ".", "..")]
             if not parts:
                 continue
             key = _key(parts)
-            whole = ("/", *_key([*self.parts(source)[:-1], *parts]))
-            candidates = self._by_ending.get(whole) if not split_in_path([source.stem]) else None
-            for start in range(len(key)):
-                candidates = candidates or self._by_ending.get(key[start:])
-            if candidates:
-                return self._closest(candidates, parts[-1], source, self.parts(source))
+            beside = [] if split_in_path([source.stem]) else [("/", *_key([*near[:-1], *parts]))]
+            for ending in (*beside, *(key[start:] for start in range(len(key)))):
+                if found := self._candidates(ending, near, split_in_path(parts[-3:-1])):
+                    return self._closest(found, parts[-1], source, near, labelled)
         return None
 
     def image_of(self, label_file: Path, stated_name: str = "") -> Path | None:
@@ -93,11 +99,31 @@ class Listing:
         folders = self.parts(label_file)[:-1]
         key = ("/", *_key([*folders, label_file.stem]))
         for start in range(len(key)):
-            if candidates := self._by_ending.get(key[start:]):
-                return self._closest(candidates, stated_name, label_file, folders)
+            if found := self._candidates(key[start:], folders):
+                return self._closest(found, stated_name, label_file, folders)
         return None
 
-    def _closest(self, candidates: list[Path], name: str, source: Path, near: Sequence[str]) -> Path:
+    def _candidates(
+        self,
+        ending: tuple[str, ...],
+        near: Sequence[str],
+        stated_split: str | None = None,
+    ) -> list[Path]:
+        """Where each split has a folder, a missing `val/1.jpg` must not be taken for `train/1.jpg`."""
+        found = self._by_ending.get(ending, [])
+        if not found or (split := split_in_path(near)) is None or split not in self._splits_with_a_folder:
+            return found
+        allowed = (split, stated_split, "trainval", None)
+        return [path for path in found if split_in_path(self.parts(path)[:-1]) in allowed]
+
+    def _closest(
+        self,
+        candidates: list[Path],
+        name: str,
+        source: Path,
+        near: Sequence[str],
+        labelled: Container[Path | None] = (),
+    ) -> Path:
         if len(candidates) == 1:
             return candidates[0]
         split = split_in_path(near)
@@ -107,7 +133,8 @@ class Listing:
             shared = next((i for i, (a, b) in enumerate(zip((*folders, ""), (*near, "/"))) if a != b), 0)
             in_image_folder = any(_IMAGE_WORDS & set(words(folder)) for folder in folders)
             same_name = _plain(path.name) == _plain(name), path.name == name, path.stem == source.stem
-            return split_in_path(folders) == split, shared, in_image_folder, *same_name, -len(folders)
+            in_split = split_in_path(folders) == split
+            return in_split, path in labelled, shared, in_image_folder, *same_name, -len(folders)
 
         best, second = sorted(candidates, key=closeness, reverse=True)[:2]
         if closeness(best) == closeness(second):

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
+from ... import limits
 from ...errors import InputError
 from ...files import read_text
-from ..split_names import split_called, split_in_path
+from ..split_names import split_called, split_in_name, split_in_path
 from .listing import Listing
 from .records import Labels, hold_out
 
@@ -56,26 +57,43 @@ def group_by_folder(listing: Listing, entries: Iterable[Entry]) -> dict[str, Gro
 def find_lists(listing: Listing) -> dict[str, list[Path]]:
     """Text files such as `ImageSets/Main/train.txt`, by split."""
     paths = [
-        p for p in listing.ending(".txt") if split_called(p.stem) and not listing.has_image_called(p.stem)
+        p for p in listing.ending(".txt") if split_in_name(p.stem) and not listing.has_image_called(p.stem)
     ]
+    paths = [
+        path for path in paths if path.parent.name.lower() == "main"
+    ] or paths  # VOC has other tasks' too
+    plain = {split_called(path.stem) for path in paths}
     lists = defaultdict(list)
-    for path in [p for p in paths if p.parent.name.lower() == "main"] or paths:  # VOC has other tasks' too
-        lists[split_called(path.stem) or UNSPLIT].append(path)
+    for path in paths:
+        # `my_val.txt` counts only if there is no `val.txt`, and it starts with the name of an image.
+        split = split_called(path.stem) or split_in_name(path.stem)
+        if split and (split_called(path.stem) or (split not in plain and _lists_images(listing, path))):
+            lists[split].append(path)
     return lists
 
 
-def read_list(listing: Listing, path: Path, by_image: dict[Path | None, Entry]) -> list[Entry]:
-    """The entries that a list names. An image with no labels is left out, and counted later."""
+def _lists_images(listing: Listing, path: Path) -> bool:
+    try:
+        first = read_text(path, limits.LABEL_BYTES).strip().partition("\n")[0].strip()
+    except InputError:
+        return False
+    return any(listing.has_image_called(PureWindowsPath(name).name) for name in (first, *first.split()[:1]))
+
+
+def read_lists(listing: Listing, paths: list[Path], by_image: dict[Path | None, Entry]) -> list[Entry]:
+    """The entries that lists name. An image with no labels is left out, and counted later."""
     found = set()
     entries = []
-    for line in filter(None, map(str.strip, read_text(path).splitlines())):
-        # A second column holds VOC's flags, or the label file.
-        image = listing.image_named(line, path) or listing.image_named(line.split()[0], path)
-        if image is None:
-            entries.append(Entry(line, None, path, lambda: Labels([])))
-        elif image in by_image and image not in found:
-            entries.append(replace(by_image[image], name=line))
-            found.add(image)
+    for path in paths:
+        for line in filter(None, map(str.strip, read_text(path).splitlines())):
+            # A second column holds VOC's flags, or the label file.
+            names = (line, line.split()[0])
+            image = next(filter(None, (listing.image_named(name, path, by_image) for name in names)), None)
+            if image is None:
+                entries.append(Entry(line, None, path, lambda: Labels([])))
+            elif image in by_image and image not in found:
+                entries.append(replace(by_image[image], name=line))
+                found.add(image)
     return entries
 
 
@@ -83,10 +101,7 @@ def group_images(listing: Listing, entries: list[Entry]) -> dict[str, Group]:
     """Split by the folder's lists of images, and where there are none, by the names of its subfolders."""
     by_image = {entry.image: entry for entry in entries}
     listed = {
-        split: Group(
-            ", ".join(path.name for path in paths),
-            [entry for path in paths for entry in read_list(listing, path, by_image)],
-        )
+        split: Group(", ".join(path.name for path in paths), read_lists(listing, paths, by_image))
         for split, paths in find_lists(listing).items()
     }
     return with_the_rest(listing, {split: group for split, group in listed.items() if group.entries}, entries)

@@ -9,8 +9,8 @@ from typing import TypeVar
 from ... import limits
 from ...errors import InputError
 from ...files import read_text
-from ..split_names import split_called
 from .listing import Listing
+from .splits import find_lists
 
 T = TypeVar("T")
 _NOT_LABELS = re.compile(r"classes|labels?|label_?map|names|default|licen[cs]e|readme.*", re.IGNORECASE)
@@ -23,11 +23,10 @@ def _first_line(path: Path) -> str:
 
 def find_label_files(listing: Listing, line: re.Pattern[str]) -> list[Path]:
     """The text files of the folders in which some file starts with such a line, or all are empty."""
+    lists = {path for paths in find_lists(listing).values() for path in paths}
     by_folder = defaultdict(list)
     for path in listing.ending(".txt"):
-        if listing.has_image_called(path.stem) or not (
-            _NOT_LABELS.fullmatch(path.stem) or split_called(path.stem)
-        ):
+        if listing.has_image_called(path.stem) or not (_NOT_LABELS.fullmatch(path.stem) or path in lists):
             by_folder[path.parent].append(path)
     found, any_labels = [], False
     for paths in by_folder.values():

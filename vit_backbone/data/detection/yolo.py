@@ -11,10 +11,11 @@ import yaml
 from ... import limits
 from ...errors import InputError
 from ...files import read_text
+from ..images import is_drawing
 from ..split_names import split_called, split_in_path
 from .listing import Listing
 from .records import Annotation, Labels, number
-from .splits import Contents, Entry, Group, group_images, read_list, with_the_rest
+from .splits import Contents, Entry, Group, group_images, read_lists, with_the_rest
 from .text_labels import find_label_files, parse_lines
 
 _LINE = re.compile(r"\d[\d.]*([\s,]+[-+.\d][-+.\deE]*){3,}")
@@ -140,6 +141,7 @@ def read_yolo(listing: Listing) -> Contents | None:
     labelled = {entry.image for entry in entries if entry.image}
     folders = {image.parent for image in labelled}
     background = [image for image in listing.images if image.parent in folders and image not in labelled]
+    background = [image for image in background if not is_drawing(image)]
     entries += [Entry(image.stem, image, image, lambda: Labels([])) for image in background]
     if background:
         warnings.append(
@@ -165,7 +167,7 @@ def _stated_groups(
                 )
                 return None
             if place is not None and place.is_file():
-                group.entries += read_list(listing, place, by_image)
+                group.entries += read_lists(listing, [place], by_image)
             elif place is not None:
                 group.entries += [e for e in entries if e.image and e.image.is_relative_to(place)]
         if group.entries:
