@@ -11,7 +11,7 @@ import torch
 from helpers import write_classes
 
 from vit_backbone.data.scenes import write
-from vit_backbone.openmmlab.safety import latest_checkpoint
+from vit_backbone.openmmlab.work_folder import WorkFolder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limit on file size")
 
@@ -67,7 +67,7 @@ def test_training_keeps_its_last_checkpoint_and_resumes(how, cli, tmp_path, tiny
     assert [path.name for path in RUN.glob("epoch_*")] == ["epoch_1.pth"]
     assert (RUN / "epoch_1.pth").read_bytes() == before
     (RUN / "last_checkpoint").write_text("")
-    assert latest_checkpoint(RUN) == str(RUN / "epoch_1.pth")
+    assert WorkFolder(RUN).latest_checkpoint() == str(RUN / "epoch_1.pth")
     cli(*training(tmp_path, tiny_weights, 2))
     assert (
         torch.load(RUN / "epoch_2.pth")["meta"]["iter"] == 2 and (RUN / "epoch_1.pth").read_bytes() == before

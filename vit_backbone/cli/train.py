@@ -33,4 +33,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"--amp takes fp16 or bf16, not {args.amp!r}.")
     cfg = configs.load_config(args.config, args.cfg_options)
     runner = running.train(cfg, args.work_dir, args.data, args.resume, _DTYPES.get(args.amp, False))
-    return {"work_dir": runner.work_dir, "iterations": runner.iter}
+    if runner.earlier_run:
+        print(f"What the work folder held before this run is now in {runner.earlier_run}.")
+    if runner.saved_config:
+        print(f"Give test and predict the config {runner.saved_config}.")
+    return {
+        "work_dir": runner.work_dir,
+        "iterations": runner.iter,
+        "config": runner.saved_config and str(runner.saved_config),
+        "earlier_run": runner.earlier_run and str(runner.earlier_run),
+    }

@@ -83,9 +83,8 @@ class ClassAccuracy(BaseMetric):
         return {"accuracy": float(right.float().mean()), "balanced_accuracy": float(recalls.mean())}
 
 
-def use_class_folders(cfg: Config, root: str | None, trained: list[str] | None) -> None:
-    """Point a classification config at a folder, or its own. The classes must be any `trained` ones."""
-    root = root or cfg.train_dataloader.dataset.root
+def use_class_folders(cfg: Config, root: str, trained: list[str] | None) -> None:
+    """Point a classification config at a folder. Its classes must be any `trained` ones."""
     classes, known = read_class_folders(root, "train")[0], trained or cfg.model.get("classes")
     if known and list(known) != classes:
         raise InputError(

@@ -1,6 +1,8 @@
 """A folder of labelled images as an mmdet dataset, and a config pointed at one."""
 
+import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,8 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS, METRICS
 
-from ..data.detection import read_split
+from ..data.detection.checks import check_learnable, find_warnings, shared_images
+from ..data.detection.dataset import Dataset, open_dataset
 from ..data.detection.records import EVERY_CLASS, Annotation
 from ..data.images import read_image
 from ..errors import InputError
@@ -43,8 +46,12 @@ class DetectionFolder(BaseDataset):
         super().__init__(pipeline=[_with_our_reader(step) for step in pipeline], **kwargs)
 
     def load_data_list(self) -> list[dict]:
-        split = read_split(self.root, self.split)
+        dataset = open_dataset(self.root)
+        split = dataset.split(self.split)
         print_log(split.summary(), "current")
+        if self.split == "train" and not self.test_mode:
+            check_learnable(split)
+        _log_warnings(dataset, self.split)
         expected = self._metainfo.setdefault("classes", tuple(split.classes))
         if unknown := sorted(set(split.classes) - set(expected)):
             raise InputError(
@@ -69,6 +76,19 @@ class DetectionFolder(BaseDataset):
             }
             for index, record in enumerate(records)
         ]
+
+
+def _log_warnings(dataset: Dataset, name: str) -> None:
+    """A split that is scored is also compared with the training split. Each warning is logged once."""
+    name = name if name in dataset.groups else "val"
+    splits = {}
+    with suppress(InputError):  # scoring does not need the training images
+        splits["train"] = dataset.split("train")
+    splits[name] = dataset.split(name)
+    for warning in find_warnings(dataset, splits, shared_images(splits)):
+        if warning not in dataset.reported:
+            dataset.reported.add(warning)
+            print_log(warning, "current", logging.WARNING)
 
 
 def _instances(annotations: Sequence[Annotation], labels: list[int], as_coco: bool) -> list[dict]:
@@ -96,6 +116,11 @@ def _ignore_regions(model: dict) -> None:
     for assigner in assigners:
         if assigner.get("ignore_iof_thr", -1) <= 0:
             assigner["ignore_iof_thr"] = 0.5
+    if not assigners:
+        message = (
+            "This detector cannot ignore regions: DontCare is ignored in scoring, but trains as background."
+        )
+        print_log(message, "current", logging.WARNING)
 
 
 def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[dict]:
@@ -117,7 +142,11 @@ def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[
 
 def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None:
     """Point a detector's loaders, metrics and heads at a folder. Trained `classes` keep their order."""
-    train = read_split(root, "train")
+    dataset = open_dataset(root)
+    dataset.reported.clear()
+    train = dataset.split("train")
+    if not classes:
+        check_learnable(train)
     classes = classes or train.classes
     masks = any(node.get("with_mask") for _, node in walk(cfg.train_dataloader))
     if masks and not all(item.mask for record in train.records for item in record.annotations):

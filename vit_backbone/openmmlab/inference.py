@@ -16,17 +16,17 @@ from ..fusion.planner import Planner
 from ..models.classifier import Classifier
 from ..weights.sources import load_checkpoint_meta
 from .configs import require_mmdet, walk
-from .running import FRAME_MODELS, load_strictly
+from .loading import load_strictly, trained_classes
 
 
 def load_frame_model(cfg: Config, checkpoint: str) -> BEVModel | Planner:
     wrapper = MODELS.build({**cfg.model, "feature_cache": None})
     load_strictly(wrapper, checkpoint)
-    return getattr(wrapper, FRAME_MODELS[cfg.model.type]).eval()
+    return next(part for part in wrapper.children() if isinstance(part, BEVModel | Planner)).eval()
 
 
 def load_classifier(cfg: Config, checkpoint: str) -> Classifier:
-    classes = load_checkpoint_meta(Path(checkpoint)).get("dataset_meta", {}).get("classes")
+    classes = trained_classes(load_checkpoint_meta(Path(checkpoint)))
     wrapper = MODELS.build({**cfg.model, "classes": classes or cfg.model.classes or ()})
     load_strictly(wrapper, checkpoint)
     return wrapper.classifier.eval()
@@ -35,25 +35,43 @@ def load_classifier(cfg: Config, checkpoint: str) -> Classifier:
 class ImageDetector:
     """An mmdet detector on RGB arrays."""
 
-    def __init__(self, cfg: Config, checkpoint: str, device: str) -> None:
+    def __init__(self, cfg: Config, checkpoint: str, device: str = "cpu") -> None:
         require_mmdet()
         init_default_scope(cfg.get("default_scope") or "mmdet")
         self.model = revert_sync_batchnorm(MODELS.build(cfg.model))
-        self.classes = load_strictly(self.model, checkpoint).get("dataset_meta", {}).get("classes")
+        self.classes = trained_classes(load_strictly(self.model, checkpoint)) or []
         if not self.classes:
             raise InputError(f"{checkpoint} does not list its classes. Use one that training wrote.")
         self.model.to(device).eval()
         steps = next(node["pipeline"] for _, node in walk(cfg.test_dataloader) if "pipeline" in node)
         self.pipeline = Compose([step for step in steps if "Load" not in step["type"]])
 
+    def to(self, device: str) -> "ImageDetector":
+        self.model.to(device)
+        return self
+
     @torch.no_grad()
     def __call__(self, rgb: np.ndarray, path: Path, threshold: float) -> list[dict[str, Any]]:
+        """Each object's `label`, `score` and `box`, and from a mask detector its `segmentation` as RLE."""
         shape = rgb.shape[:2]
         loaded = {"img": rgb[..., ::-1].copy(), "img_path": str(path), "ori_shape": shape, "img_shape": shape}
         item = self.pipeline(loaded | {"img_id": 0, "instances": []})
         found = self.model.test_step({key: [value] for key, value in item.items()})[0].pred_instances
-        return [
+        found = found[found.scores >= threshold]
+        objects = [
             {"label": self.classes[label], "score": score, "box": box}
             for box, label, score in zip(found.bboxes.tolist(), found.labels.tolist(), found.scores.tolist())
-            if score >= threshold
         ]
+        for item, mask in zip(objects, found.get("masks", ())):
+            _add_mask(item, mask.cpu().numpy())
+        return objects
+
+
+def _add_mask(item: dict[str, Any], mask: np.ndarray) -> None:
+    from pycocotools.mask import encode, toBbox
+
+    rle = encode(np.asfortranarray(mask, np.uint8))
+    item["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
+    if not any(item["box"]):  # SOLO predicts masks alone
+        left, top, width, height = toBbox(rle).tolist()
+        item["box"] = [left, top, left + width, top + height]

@@ -1,6 +1,7 @@
 """Training and testing with mmengine's Runner."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +9,16 @@ import torch
 from mmengine.config import Config
 from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
-from mmengine.runner import Runner, load_checkpoint
 
 from ..errors import InputError
 from ..weights.sources import load_checkpoint_meta
-from .bev import use_frames
-from .classification import use_class_folders
+from .augmented_test import use_augmented_views
 from .configs import require_mmdet
 from .devices import use_mixed_precision
-from .folder_dataset import use_folder
-from .safety import SafeRunner, latest_checkpoint
-
-FRAME_MODELS = {"BEVDetector": "bev", "WaypointPlanner": "planner"}  # and the attribute that each wraps
+from .kinds import DETECTOR, kind_of
+from .loading import load_strictly, trained_classes
+from .safety import SafeRunner
+from .work_folder import WorkFolder
 
 
 @MODEL_WRAPPERS.register_module()
@@ -31,13 +30,26 @@ class CPUDistributedDataParallel(MMDistributedDataParallel):
 
 
 def _work_dir(cfg: Config, given: str | None) -> str:
-    return given or cfg.get("work_dir") or str(Path("work_dirs", Path(cfg.filename).stem))
+    if given:
+        return os.path.expanduser(given)
+    if not (stated := cfg.get("work_dir")):
+        return str(Path("work_dirs", Path(cfg.filename).stem))
+    # A run's saved config states the folder it was written in, which may since have been copied or moved.
+    home = Path(cfg.filename or ".").parent
+    return str(home) if cfg.filename and WorkFolder(home).was_called(stated) else stated
 
 
-def _runner(cfg: Config, work_dir: str) -> SafeRunner:
+def _work_folder(cfg: Config, path: str) -> WorkFolder:
+    hook = (cfg.get("default_hooks") or {}).get("checkpoint") or {}
+    apart = hook.get("out_dir") not in (None, os.path.abspath(path))
+    checkpoints = Path(hook["out_dir"], Path(os.path.abspath(path)).name) if apart else None
+    return WorkFolder(path, checkpoints, hook.get("filename_tmpl"))
+
+
+def _runner(cfg: Config, folder: WorkFolder) -> SafeRunner:
     if cfg.get("default_scope") == "mmdet":
         require_mmdet()
-    cfg.work_dir, cfg.launcher = work_dir, "none"
+    cfg.work_dir, cfg.launcher = str(folder.path), "none"
     if (cfg.get("model_wrapper_cfg") or {}).get("type") == "CPUDistributedDataParallel":
         cfg.model_wrapper_cfg = None  # saved by an earlier run
     if "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ:  # started by torchrun
@@ -49,19 +61,18 @@ def _runner(cfg: Config, work_dir: str) -> SafeRunner:
                 "broadcast_buffers": False,
                 "find_unused_parameters": cfg.get("find_unused_parameters", False),
             }
-    return SafeRunner.from_cfg(cfg)
+    folder.create()
+    runner = SafeRunner.from_cfg(cfg)
+    runner.folder = folder
+    return runner
 
 
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
-    path = data and os.path.abspath(os.path.expanduser(data))
-    if cfg.model.type == "ViTClassifier":
-        use_class_folders(cfg, path, classes)
-    elif not path:
-        return
-    elif cfg.model.type in FRAME_MODELS:
-        use_frames(cfg, path)
-    else:
-        use_folder(cfg, path, classes)
+    kind = kind_of(cfg)
+    if data:
+        kind.use_data(cfg, os.path.abspath(os.path.expanduser(data)), classes)
+    elif kind.classes_from_data:
+        kind.use_data(cfg, cfg.train_dataloader.dataset.root, classes)
 
 
 def train(
@@ -70,49 +81,47 @@ def train(
     data: str | None = None,
     resume: str | None = None,
     amp: bool | str = False,
-) -> Runner:
+) -> SafeRunner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder. `amp` names a dtype."""
-    start = cfg.get("load_from")
-    if resume is not None:
-        cfg.resume, cfg.load_from = True, None if resume == "auto" else resume
     if amp:
         use_mixed_precision(cfg, "float16" if amp is True else amp)
-    work_dir = _work_dir(cfg, work_dir)
-    latest = cfg.get("resume") and (cfg.get("load_from") or latest_checkpoint(work_dir))
-    if cfg.get("resume") and not latest:  # nothing to resume yet, so start as the config says
-        cfg.resume, cfg.load_from = False, start
-    meta = load_checkpoint_meta(Path(latest)) if latest and "://" not in latest else {}
-    _use_data(cfg, data, list(meta.get("dataset_meta", {}).get("classes", ())) or None)
-    if "config" in meta:  # mmengine executes this entry when it resumes. Its own checkpoints do not have it.
-        raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
-    # On an old torch, mmengine's own loading would run whatever the file holds.
-    if not latest and cfg.get("load_from") and torch.__version__ < "2.6" and "://" not in cfg.load_from:
-        load_checkpoint_meta(Path(cfg.load_from))
-    runner = _runner(cfg, work_dir)
-    runner.resume_from = latest or None
-    runner.train()
+    folder = _work_folder(cfg, _work_dir(cfg, work_dir))
+    with folder.locked() if os.environ.get("RANK", "0") == "0" else nullcontext():
+        latest = _checkpoint_to_resume(cfg, folder, resume)
+        meta = load_checkpoint_meta(Path(latest)) if latest and "://" not in latest else {}
+        _use_data(cfg, data, trained_classes(meta))
+        if "config" in meta:  # mmengine executes this entry when it resumes. Its own checkpoints lack it.
+            raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
+        # Proves the file whole and free of code. On an old torch, mmengine would run whatever it holds.
+        if cfg.get("load_from") and "://" not in cfg.load_from:
+            load_checkpoint_meta(Path(cfg.load_from).expanduser())
+        runner = _runner(cfg, folder)
+        runner.resume_from = latest
+        runner.train()
     return runner
 
 
+def _checkpoint_to_resume(cfg: Config, folder: WorkFolder, resume: str | None) -> str | None:
+    """With nothing to resume yet, the run starts as its config says."""
+    if resume is None and cfg.get("resume"):
+        resume = cfg.get("load_from") or "auto"
+    latest = folder.latest_checkpoint() if resume == "auto" else resume
+    if resume is not None:
+        cfg.resume, cfg.load_from = bool(latest), None if latest else cfg.get("load_from")
+    return latest
+
+
 def test(
-    cfg: Config, checkpoint: str, work_dir: str | None = None, data: str | None = None
+    cfg: Config, checkpoint: str, work_dir: str | None = None, data: str | None = None, tta: bool = False
 ) -> dict[str, float]:
-    classes = load_checkpoint_meta(Path(checkpoint)).get("dataset_meta", {}).get("classes")
-    _use_data(cfg, data, list(classes) if classes else None)
+    """`tta` merges a 2D detector's results over the config's `tta_pipeline`, or else over a mirror image."""
+    if tta and (kind := kind_of(cfg)) is not DETECTOR:
+        raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
+    _use_data(cfg, data, trained_classes(load_checkpoint_meta(Path(checkpoint))))
     cfg.resume, cfg.load_from = False, checkpoint
-    runner = _runner(cfg, str(Path(_work_dir(cfg, work_dir), "test")))  # spares the training run's config
+    merging = use_augmented_views(cfg) if tta else None
+    runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")))
     load_strictly(runner.model, checkpoint)
+    if merging is not None:
+        runner.register_hook(merging)
     return runner.test()
-
-
-def load_strictly(model: torch.nn.Module, checkpoint: str) -> dict[str, Any]:
-    """Load a trained model whole and return its metadata. mmengine would only log what does not fit."""
-    meta = load_checkpoint_meta(Path(checkpoint))
-    try:
-        load_checkpoint(getattr(model, "module", model), checkpoint, map_location="cpu", strict=True)
-    except RuntimeError as error:
-        detail = " ".join(str(error).split())[:400]
-        raise InputError(
-            f"{checkpoint} does not fit the config's model. Use the config in its work folder. {detail}"
-        ) from error
-    return meta

@@ -1,5 +1,6 @@
-"""What keeps a training run's checkpoints good: whole writes, and a stop when the loss diverges."""
+"""What keeps a training run good: whole loads and writes, nothing overwritten, a stop on divergence."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,13 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.optim import AmpOptimWrapper
 from mmengine.runner import Runner
 
+from ..data.detection.dataset import forget_dataset
 from ..errors import InputError
 from ..files import atomic_path
+from .configs import walk
 from .devices import DeviceRunner
+from .loading import count_matches, fit_names
+from .work_folder import WorkFolder
 
 _AMP_PATIENCE = 20  # steps; the loss scaler skips an occasional overflow by itself
 _ADVICE = "Earlier checkpoints are kept. Lower the learning rate, add warm-up or clip_grad, and --resume."
@@ -32,16 +37,79 @@ class FiniteLoss(Hook):
             raise InputError(f"Not finite at step {runner.iter + 1}: {names}. {_ADVICE}")
 
 
-class SafeRunner(DeviceRunner):
-    """mmengine writes a checkpoint in place, so a killed run would leave half of one."""
+class WholeLoad(Hook):
+    """Runs before any other hook sees a checkpoint."""
 
+    priority = "HIGHEST"
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        model = getattr(runner.model, "module", runner.model)
+        matches, total = count_matches(fit_names(checkpoint, model), model, self.source)
+        runner.logger.info(f"{self.source} holds {matches} of the model's {total} tensors.")
+
+
+class SafeRunner(DeviceRunner):
+    """mmengine writes checkpoints in place, and over any run or config that the work folder holds."""
+
+    folder: WorkFolder
     resume_from: str | None = None  # kept out of the config, which is saved and may be resumed again
+    saved_config: Path | None = None
+    earlier_run: Path | None = None  # where this run put what the work folder held
+    _training = False
+
+    def dump_config(self) -> None:
+        """Put off until the data and the weights have loaded, so that a failed start changes nothing."""
 
     def load_or_resume(self) -> None:
+        self.register_hook(WholeLoad(self.resume_from or self._load_from))
         if self.resume_from is None:
             super().load_or_resume()
         else:
             self.resume(self.resume_from)
+            self._forget_other_folders()
+        forget_dataset()
+        if dist.is_main_process():
+            if self._training:
+                self._set_aside()
+            self._save_config()
+
+    def _forget_other_folders(self) -> None:
+        """A checkpoint holds the path of the best one so far, which mmengine deletes once it is beaten."""
+        for key, path in list(self.message_hub.runtime_info.items()):
+            if key.startswith("best_ckpt") and path and "://" not in path:
+                own = self.folder.checkpoint_folder / Path(path).name
+                self.message_hub.update_info(key, os.path.abspath(own))
+
+    def _set_aside(self) -> None:
+        if self.resume_from and "://" in self.resume_from:
+            return
+        resumed = Path(self.resume_from or "")
+        if (
+            self.resume_from
+            and resumed.absolute().parent.resolve() == self.folder.checkpoint_folder.resolve()
+        ):
+            moved = self.folder.set_aside_later_checkpoints(resumed)
+        else:
+            # A config's text has a line with the path of each file that it was read from.
+            bases = set((self.cfg.text or "").splitlines()) - {os.path.abspath(self.cfg.filename or "")}
+            moved = self.folder.set_aside_run(self.log_dir, bases)
+        if not moved:
+            return
+        self.earlier_run = next(iter(moved.values())).parent
+        self.logger.warning(f"Moved the checkpoints that were in the way to {self.earlier_run}.")
+        now_at = {os.path.realpath(old): os.path.abspath(new) for old, new in moved.items()}
+        for _, node in walk(self.cfg._cfg_dict):  # such as a `load_from` that was among them
+            for key in {"load_from", "pretrained", "checkpoint"} & set(node):
+                if isinstance(node[key], str):
+                    node[key] = now_at.get(os.path.realpath(node[key]), node[key])
+
+    def _save_config(self) -> None:
+        name = Path(self.cfg.filename).stem if self.cfg.filename else self.timestamp
+        self.saved_config = self.folder.save_config(self.cfg.pretty_text, name, self.log_dir)
+        self.logger.info(f"This run's config is saved as {self.saved_config}.")
 
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
@@ -53,6 +121,7 @@ class SafeRunner(DeviceRunner):
             super().save_checkpoint(str(scratch.parent), scratch.name, *args, **kwargs)
 
     def train(self) -> torch.nn.Module:
+        self._training = True
         self.register_hook(FiniteLoss())
         for hook in self.hooks:
             if isinstance(hook, CheckpointHook) and hook.max_keep_ckpts == 1:
@@ -61,16 +130,3 @@ class SafeRunner(DeviceRunner):
                     "Keeping 2 checkpoints: mmengine deletes the oldest before it writes the next."
                 )
         return super().train()
-
-
-def latest_checkpoint(work_dir: str) -> str | None:
-    """The one that `last_checkpoint` names. If that is cut off or the folder has moved, the newest."""
-    pointer = Path(work_dir, "last_checkpoint")
-    named = pointer.read_text().strip() if pointer.is_file() else ""
-    for candidate in (Path(work_dir, Path(named).name), Path(named)):
-        if candidate.is_file():
-            return str(candidate)
-    if "://" in named:
-        return named
-    found = [path for kind in ("epoch", "iter") for path in Path(work_dir).glob(f"{kind}_*.pth")]
-    return str(max(found, key=lambda path: path.stat().st_mtime_ns)) if found else None
