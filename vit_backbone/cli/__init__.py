@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import errno
 import importlib
 import json
 import sys
 import warnings
+from pathlib import Path
 
 from ..errors import NO_LIBGL, InputError
 
@@ -23,6 +25,10 @@ COMMANDS = (
     "export",
     "bench",
 )
+_DISK_FAULTS: dict[int | None, str] = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some space, or write elsewhere."),
+    **dict.fromkeys((errno.EACCES, errno.EROFS), "Change its permissions, or choose another folder."),
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,8 +43,18 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--json", action="store_true", help="print the result as JSON, the rest to stderr"
         )
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, usual_output=command.get_default("output"))
     return parser
+
+
+def _check_output(args: argparse.Namespace) -> None:
+    """One check for every command that writes a file. Those that write a folder check the files in it."""
+    if suffix := Path(getattr(args, "usual_output", None) or "").suffix:
+        from ..jobs.outputs import check_output
+
+        given = vars(args)
+        others = tuple(given[name] for name in ("weights", "config", "checkpoint") if given.get(name))
+        check_output(args.output, suffix, given.get("path"), others, given.get("box_layout"))
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -46,6 +62,7 @@ def main(argv: list[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     try:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            _check_output(args)
             result = args.run(args)
     except KeyboardInterrupt:
         return 130
@@ -58,6 +75,10 @@ def main(argv: list[str] | None = None) -> int:
         if cause is None and isinstance(error, FileNotFoundError) and error.filename:
             hint = " Give your dataset with --data FOLDER." if "data" in args and not args.data else ""
             cause = InputError(f"{error.filename} does not exist.{hint}")
+        if cause is None and isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+            where = error.filename or "the output"
+            verb = "use" if error.errno == errno.EACCES else "write"
+            cause = InputError(f"Cannot {verb} {where}: {error.strerror}. {_DISK_FAULTS[error.errno]}")
         if cause is None:
             raise
         print(f"vit-backbone {args.command}: error: {cause}", file=sys.stderr)

@@ -1,21 +1,29 @@
-"""Check the installation, or with PATH a dataset's calibration."""
+"""Check the installation, or with PATH a dataset: 2D labels, or every frame's calibration."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from . import options
 
 
+class _Default(str):
+    """A value that the user did not type."""
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", help=options.FRAME_HELP)
+    parser.add_argument("path", nargs="?", help=f"a folder of labelled images, {options.FRAME_HELP}")
     parser.add_argument(
-        "-o", "--output", default="calibration.png", help="the picture for PATH (%(default)s)"
+        "-o",
+        "--output",
+        default=_Default("calibration.png"),
+        help="the picture for PATH (%(default)s, or samples.png for 2D labels)",
     )
     options.add_frame(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    return _calibration(args) if args.path else _installation()
+    return _dataset(args) if args.path else _installation()
 
 
 def _installation() -> dict[str, Any]:
@@ -29,25 +37,55 @@ def _installation() -> dict[str, Any]:
     return {"ok": ok, "versions": versions(), "checks": [check._asdict() for check in checks]}
 
 
-def _calibration(args: argparse.Namespace) -> dict[str, Any]:
-    from ..data.frames import frame_at, open_frames
-    from ..data.frames.checks import check_frames
-    from ..data.images import write_image
-    from ..viz.sheets import calibration_sheet
+def _dataset(args: argparse.Namespace) -> dict[str, Any]:
+    from ..jobs.inspect_data import inspect_data
 
-    records = open_frames(args.path, split=args.split, box_layout=args.box_layout)
-    frame = frame_at(records, args.frame or 0, args.path)
-    report = check_frames(records)
-    write_image(args.output, calibration_sheet(frame))
-    for name, (height, width), pose in zip(frame.rig.names, frame.rig.sizes, frame.rig.ego_from_camera):
-        x, y, z = pose[:3, 3].tolist()
-        yaw = float(pose[1, 2].atan2(pose[0, 2]).rad2deg())
-        print(f"{name:<18} {width}x{height}  at ({x:.2f}, {y:.2f}, {z:.2f}) m, facing {yaw:.0f} degrees")
-    boxes = ", ".join(f"{count:,} {label}" for label, count in report.labels.items()) or "none"
-    print(f"Frames: {len(records):,}. Scenes: {report.scenes:,}. Boxes: {boxes}.")
-    for warning in report.warnings:
+    output = None if isinstance(args.output, _Default) else args.output
+    report = inspect_data(Path(args.path).expanduser(), output, args.frame or 0, args.split, args.box_layout)
+    if "cameras" in report:
+        _print_frames(report)
+    if "splits" in report:
+        _print_splits(report)
+    for warning in report["warnings"]:
         print(f"Warning: {warning}")
-    verdict = "See the warnings above." if report.warnings else "Every frame passes the checks."
-    print(f"{verdict} Look at {args.output} to confirm the calibration.")
-    shown = {"cameras": frame.rig.names, "boxes": len(frame.boxes), "picture": args.output}
-    return shown | {"frames": len(records), "labels": report.labels, "warnings": report.warnings}
+    checked, shown = ("frame", "calibration") if "cameras" in report else ("image", "boxes")
+    verdict = "See the warnings above." if report["warnings"] else f"Every {checked} passes the checks."
+    print(f"{verdict} Look at {report['picture']} to confirm the {shown}.")
+    return report
+
+
+def _print_frames(report: dict[str, Any]) -> None:
+    for name, mount in report["mounts"].items():
+        (height, width), (x, y, z), yaw = mount["size"], mount["position"], mount["yaw_degrees"]
+        print(f"{name:<18} {width}x{height}  at ({x:.2f}, {y:.2f}, {z:.2f}) m, facing {yaw:.0f} degrees")
+    boxes = ", ".join(f"{count:,} {label}" for label, count in report["labels"].items()) or "none"
+    print(f"Frames: {report['frames']:,}. Scenes: {report['scenes']:,}. Boxes: {boxes}.")
+
+
+def _print_splits(report: dict[str, Any]) -> None:
+    splits = report["splits"].values()
+
+    def row(title: str, values: list[Any]) -> None:
+        print(*(f"{value:>8}" for value in values), "", title)
+
+    print(f"{report['format']} labels, {len(report['classes'])} classes.")
+    for name, split in report["splits"].items():
+        print(f"{name}: {split['from']}")
+    row("", list(report["splits"]))
+    for key in (
+        "images",
+        "images_with_no_boxes",
+        "boxes",
+        "ignored_boxes",
+        "ignored_regions",
+        "dropped_boxes",
+    ):
+        if any(split[key] for split in splits):
+            row(key.replace("_", " "), [split[key] for split in splits])
+    for size, meaning in (("small", "under 32x32"), ("medium", "under 96x96"), ("large", "the rest")):
+        row(f"{size} boxes ({meaning})", [split["box_sizes"][size] for split in splits])
+    row("median side of a box, in pixels", [split["box_sides"].get("median", "") for split in splits])
+    for name in report["classes"]:
+        row(f"of class {name}", [split["boxes_by_class"][name] for split in splits])
+    for pair, count in report["overlap"].items():
+        print(f"{pair} share {count} images, and {report['copies'][pair]} more as copies.")

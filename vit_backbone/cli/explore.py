@@ -25,7 +25,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from ..data.images import SUFFIXES, read_image
     from ..jobs.demo import generated_frames
     from ..jobs.explore import explore
+    from ..jobs.outputs import check_output
 
+    for plot in ("attention_distance", "positions", "filters") if args.plots else ():
+        check_output(args.plots / f"{plot}.png", ".png", args.path, (), args.box_layout)
     subject: Any
     if args.path is None:
         subject = generated_frames(0)[0]

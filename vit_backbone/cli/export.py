@@ -1,9 +1,9 @@
 """Write the backbone, or a whole BEV model, as ONNX, and check the file in ONNX Runtime."""
 
 import argparse
+from functools import partial
 from typing import Any
 
-from ..errors import InputError
 from . import options
 
 
@@ -17,29 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.export import export_backbone, export_bev
-    from ..models.vit import DEFAULT_WEIGHTS, ViT
-    from ..trained import DEMO_NOTICE, load_head
+    from ..jobs.export_choice import export_chosen
 
-    if bool(args.config) != bool(args.checkpoint) or (args.config and not args.path):
-        raise InputError(
-            "A BEV model needs a frame of its rig, --config and --checkpoint. For a ViT, use --weights."
-        )
-    if not args.path:
-        result = export_backbone(ViT.from_pretrained(args.weights), args.output)
-    elif args.weights != DEFAULT_WEIGHTS:
-        raise InputError("A BEV model brings its own ViT. Leave out either --weights or the frame.")
-    elif args.config:
-        from ..openmmlab import configs, inference
-
-        cfg = configs.load_config(args.config)
-        if cfg.model.type != "BEVDetector":
-            raise InputError(f"{args.config} is no BEV model. For its ViT, use --weights {args.checkpoint}.")
-        model: Any = inference.load_frame_model(cfg, args.checkpoint)
-        result = export_bev(model, options.frame(args), args.output)
-    else:
-        result = export_bev(load_head(), options.frame(args), args.output)
-        print(DEMO_NOTICE)
+    frame = partial(options.frame, args) if args.path else None
+    result, notice = export_chosen(args.weights, args.config, args.checkpoint, frame, args.output)
+    if notice:
+        print(notice)
     for side in ("inputs", "outputs"):
         print(f"{side}: " + ", ".join(f"{name} {shape}" for name, shape in result[side].items()))
     print(f"Wrote {args.output}. ONNX Runtime agrees with torch within {result['max_difference']:.1e}.")

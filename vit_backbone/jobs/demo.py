@@ -12,7 +12,7 @@ import torch
 from ..bev.cross_attention import BEVCrossAttention
 from ..bev.grid import BEVGrid
 from ..data.drives import ego_state
-from ..data.images import check_image_name, write_image
+from ..data.images import check_image_name, write_drawing
 from ..data.scenes.capture import STREAMS, Scene
 from ..data.scenes.world import FRAME_STEP, make_world
 from ..fusion.adapter import TokenAdapter
@@ -98,5 +98,5 @@ def run_demo(
             detection_sheet(frame, boxes, grid.reach, title, vehicles, dict(zip(COMMANDS, waypoints))),
             token_sheet(resized, maps, vit.spec.patch),
         ]
-        write_image(output, picture := tile(sheets, 1))
+        write_drawing(output, picture := tile(sheets, 1))
         row.update(shape=list(picture.shape), note=output)

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from ..data.images import SUFFIXES, read_image
+from ..data.images import SUFFIXES, find_images, read_image
 from ..errors import InputError
 from ..models.vit import ViT
 from ..vit.images import fit_image
 from ..vit.spec import Grid
+from .outputs import check_output
 
 _RATE, _WARM_UP = 1e-5, 10
 _MOST_HELD_OUT = 8
@@ -20,11 +21,24 @@ _MOST_HELD_OUT = 8
 
 def _images(folder: Path) -> tuple[list[Path], list[Path]]:
     """Those to train on, and up to a fifth to score on."""
-    paths = sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in SUFFIXES)
+    paths = sorted(p for p in find_images(folder) if p.suffix.lower() in SUFFIXES) if folder.is_dir() else []
     if len(paths) < 2:
         raise InputError(f"{folder} must be a folder with two or more images, to train on and to score on.")
     held = paths[:: max(5, len(paths) // _MOST_HELD_OUT)][:_MOST_HELD_OUT]
     return [path for path in paths if path not in held], held
+
+
+def _check_output(output: Path, weights: str) -> None:
+    if output.suffix == ".safetensors":
+        check_output(output, ".safetensors", others=(weights,), stores="weights")
+    elif output.is_file():
+        raise InputError(f"{output} is a file, and -o would replace it. Choose another name.")
+    elif output.resolve() == Path(weights).expanduser().resolve() or (output / "config.json").exists():
+        raise InputError(
+            f"{output} is a model's folder, and -o would replace its weights. Choose another name."
+        )
+    else:
+        _check_output(output / "model.safetensors", weights)
 
 
 def distill(
@@ -33,8 +47,7 @@ def distill(
     """The weights are saved only if they do better on the held-out images."""
     if speed in ("exact", 1):
         raise InputError("--speed must skip some work, as fast or 0.5 do.")
-    if Path(output).resolve() == Path(weights).resolve():
-        raise InputError(f"-o would replace the exact weights in {weights}. Choose another name.")
+    _check_output(Path(output), weights)
     train, held = _images(folder)
     teacher, student = (ViT.from_pretrained(weights, speed=own).to(device) for own in ("exact", speed))
     generator = torch.Generator().manual_seed(0)

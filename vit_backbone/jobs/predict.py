@@ -1,39 +1,134 @@
 """Run a trained model over images or frames, and write JSON and pictures."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from tqdm import tqdm
 
 from ..bev.model import BEVModel
 from ..data.drives import ego_state
+from ..data.frames import open_frames
 from ..data.frames.record import FrameRecord, predecessor
-from ..data.images import list_images, read_image, write_image
+from ..data.images import BOXES_SUFFIX, READ_SUFFIXES, find_images, read_image, write_drawing
 from ..errors import InputError
 from ..files import write_json
 from ..fusion.planner import Planner
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
 from ..models.classifier import Classifier
+from ..trained import DEMO_NOTICE, DEMO_PLANNER, load_head
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
+from .outputs import check_output
+from .sources import holds_frames
 
 VERSION = 1
 JSON_NAME = "predictions.json"
 Detector = Callable[[np.ndarray, Path, float], list[dict[str, Any]]]
 
 
-def predict_images(detector: Detector, source: Path, output: Path, threshold: float) -> dict[str, Any]:
-    def describe(rgb: np.ndarray, path: Path) -> dict[str, Any]:
-        boxes = detector(rgb, path, threshold)
-        write_image(output / f"{path.name}.boxes.jpg", draw_boxes_2d(rgb, boxes))
-        return {"boxes": boxes}
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `vit-backbone predict`."""
 
-    return _each_image(describe, source, output)
+    source: Path
+    output: Path
+    config: str | None = None
+    checkpoint: str | None = None
+    weights: str | None = None
+    threshold: float = 0.3
+    turn: str | None = None  # the planner's command
+    frame: int | None = None
+    limit: int | None = None
+    split: str | None = None
+    box_layout: str | None = None
+    device: str = "cpu"
+
+
+def predict(request: Request) -> dict[str, Any]:
+    """Choose the model that the request means, and run it. The result is what predictions.json holds."""
+    _check_folder(request.output)
+    model = _load_model(request)
+    if model is not None and isinstance(model, Planner) != bool(request.turn):
+        raise InputError("A planner needs --command left, right or straight, and no other model takes it.")
+    if model is None or isinstance(model, BEVModel | Planner):
+        return _predict_on_frames(model, request)
+    if isinstance(model, Classifier):
+        return classify_images(model.to(request.device), request.source, request.output)
+    return predict_images(model.to(request.device), request.source, request.output, request.threshold)
+
+
+def _check_folder(output: Path) -> None:
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file, and -o names the folder to write. Choose another name.")
+    if (earlier := output / JSON_NAME).is_file():
+        with earlier.open("rb") as file:
+            if not re.match(rb'\{\s*"version": \d+,\s*"(images|notice)"', file.read(64)):
+                raise InputError(f"{earlier} exists, and predict did not write it. Choose another -o.")
+
+
+def _load_model(request: Request) -> Any:
+    """None stands for the demo's heads."""
+    config, checkpoint, weights = request.config, request.checkpoint, request.weights
+    if checkpoint and checkpoint.endswith(".safetensors") and not config and not weights:
+        return _load_head_file(checkpoint)
+    if bool(config) != bool(checkpoint) or (config and weights):
+        raise InputError(
+            "Give both --config and --checkpoint, from a training run's work folder, or --weights."
+        )
+    if config and checkpoint:
+        from ..openmmlab import configs, kinds
+
+        cfg = configs.load_config(config)
+        return kinds.kind_of(cfg).load(cfg, checkpoint)
+    if weights:
+        return Classifier.from_pretrained(weights)
+    if request.source.suffix.lower() in READ_SUFFIXES:
+        return Classifier.from_pretrained()
+    if not holds_frames(request.source):
+        raise InputError(
+            f"{request.source} holds no nuScenes tables, info file, rig file or KITTI folders. For a folder "
+            "of images, choose a model with --config and --checkpoint, or with --weights."
+        )
+    return None
+
+
+def _load_head_file(path: str) -> BEVModel | Planner:
+    try:
+        return load_head(path)
+    except (OSError, SafetensorError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is missing, or is not a head file. For a classifier use --weights, and for a training "
+            "run's checkpoint add --config."
+        ) from error
+
+
+def _predict_on_frames(own: BEVModel | Planner | None, request: Request) -> dict[str, Any]:
+    records = open_frames(request.source, split=request.split, box_layout=request.box_layout)
+    chosen = range(len(records))[request.frame :][: request.limit or (None if request.frame is None else 1)]
+    if not chosen:
+        raise InputError(f"{request.source} has {len(records)} frames, so there is no frame {request.frame}.")
+    if len(chosen) == 1:
+        check_output(request.output / "predictions.png", ".png", request.source, (), request.box_layout)
+    model = None if isinstance(own, Planner) else (own or load_head()).to(request.device)
+    planner: Any = request.turn and ((own or load_head(DEMO_PLANNER)).to(request.device), request.turn)
+    notice = "" if own else DEMO_NOTICE
+    return predict_frames(model, planner, records, chosen, request.output, request.threshold, notice)
+
+
+def predict_images(detector: Detector, source: Path, output: Path, threshold: float) -> dict[str, Any]:
+    def draw(rgb: np.ndarray, path: Path, found: dict[str, Any]) -> None:
+        name = path.relative_to(source) if source.is_dir() else path.name
+        write_drawing(output / f"{name}{BOXES_SUFFIX}", draw_boxes_2d(rgb, found["boxes"]))
+
+    return _each_image(lambda rgb, path: {"boxes": detector(rgb, path, threshold)}, source, output, draw)
 
 
 def classify_images(model: Classifier, source: Path, output: Path) -> dict[str, Any]:
@@ -44,24 +139,44 @@ def classify_images(model: Classifier, source: Path, output: Path) -> dict[str, 
     return _each_image(describe, source, output)
 
 
-def _each_image(describe: Callable[[np.ndarray, Path], dict], source: Path, output: Path) -> dict[str, Any]:
-    """In a folder, unreadable images are skipped and listed."""
-    paths = list_images(source) if source.is_dir() else [source]
+def _each_image(
+    describe: Callable[[np.ndarray, Path], dict],
+    source: Path,
+    output: Path,
+    draw: Callable[[np.ndarray, Path, dict], None] | None = None,
+) -> dict[str, Any]:
+    """An image that cannot be read or run is skipped and listed, unless they all are."""
+    paths = find_images(source) if source.is_dir() else [source]
     if not paths:
-        raise InputError(f"{source} holds no images.")
+        raise InputError(f"{source} and its subfolders hold no images. Give a folder that does.")
     images, skipped = [], []
     for path in tqdm(paths, "Predicting", delay=1):
         try:
             rgb = read_image(path)
+            found = _run_on(describe, rgb, path)
         except InputError as error:
-            if not source.is_dir():
-                raise
             skipped.append(str(error))
             continue
-        images.append({"image": str(path)} | describe(rgb, path))
+        if draw is not None:
+            draw(rgb, path, found)
+        images.append({"image": str(path)} | found)
+    if not images:
+        others = f"None of the {len(paths)} images in {source} could be used. " if len(paths) > 1 else ""
+        raise InputError(f"{others}{skipped[0]}")
     result = {"version": VERSION, "images": images, "skipped": skipped}
     write_json(output / JSON_NAME, result)
     return result
+
+
+def _run_on(describe: Callable[[np.ndarray, Path], dict], rgb: np.ndarray, path: Path) -> dict[str, Any]:
+    try:
+        return describe(rgb, path)
+    except Exception as error:  # the config's own pipeline runs here, and can raise anything
+        height, width = rgb.shape[:2]
+        raise InputError(
+            f"The model cannot run on {path}, which is {width}x{height}. If it is very thin or large, crop "
+            f"or pad it. {type(error).__name__}: {' '.join(str(error).split()):.200}"
+        ) from error
 
 
 def _rows(boxes: Boxes) -> list[dict[str, Any]]:
@@ -114,7 +229,7 @@ def predict_frames(
 
     picture = output / ("predictions.png" if len(chosen) == 1 else "predictions.mp4")
     if len(chosen) == 1:
-        write_image(picture, *pictures())
+        write_drawing(picture, *pictures())
     else:
         write_video(picture, pictures())
     result = {"version": VERSION, "notice": notice, "picture": str(picture), "frames": frames}

@@ -1,0 +1,227 @@
+"""Detection folders as tools and people write them: each gives the right boxes, a warning, or an error."""
+
+import json
+import re
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from vit_backbone import InputError
+from vit_backbone.data.class_folders import read_class_folders
+from vit_backbone.data.detection import coco, read_split
+from vit_backbone.data.images import read_image
+from vit_backbone.viz.canvas import colour_of
+
+BOX = (8, 6, 24, 18)  # in an image 32 wide and 24 high
+TRAIN, VAL = ("a", "b", "c"), ("d", "e")
+YOLO = "0 0.5 0.5 0.5 0.5\n"
+KITTI = "cat 0.00 0 -1.57 8 6 24 18 2.85 2.63 12.34 0.47 1.49 69.44 -1.56\n"
+
+
+def voc(name="cat", box=(9, 7, 25, 19), more=""):
+    edges = "".join(f"<{k}>{v}</{k}>" for k, v in zip(("xmin", "ymin", "xmax", "ymax"), box))
+    return f"<annotation><object><name>{name}</name>{more}<bndbox>{edges}</bndbox></object></annotation>"
+
+
+def coco_file(stems, pattern="{}.jpg", names=("cat",), **fields):
+    item = {"category_id": 1, "bbox": [8, 6, 16, 12]} | fields
+    return json.dumps(
+        {
+            "images": [{"id": i, "file_name": pattern.format(stem)} for i, stem in enumerate(stems)],
+            "annotations": [{"id": i + 1, "image_id": i} | item for i in range(len(stems))],
+            "categories": [{"id": i, "name": name} for i, name in enumerate(names, 1)],
+        }
+    )
+
+
+def each(pattern, stems, text=None):
+    return {pattern.format(stem): text for stem in stems}
+
+
+def write(root, files):
+    """A file with no text is an image, and no two images are alike."""
+    for name, text in files.items():
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        if text is None:
+            rng = np.random.default_rng(zlib.crc32(name.encode()))
+            Image.fromarray(rng.integers(0, 255, (24, 32, 3), np.uint8)).save(path)
+        else:
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return root
+
+
+def by_folder(image, label, text, train="train", val="val"):
+    files = {}
+    for split, stems in ((train, TRAIN), (val, VAL)):
+        files |= each(image.replace("SPLIT", split), stems)
+        files |= each(label.replace("SPLIT", split), stems, text) if text else {}
+        files |= {} if text else {label.replace("SPLIT", split): coco_file(stems)}
+    return files
+
+
+def lists(train, val, line="{}"):
+    return {name: "\n".join(map(line.format, stems)) for name, stems in ((train, TRAIN), (val, VAL))}
+
+
+ALL = TRAIN + VAL
+IMAGES = each("images/{}.jpg", ALL)
+VOC = each("JPEGImages/{}.jpg", ALL) | each("Annotations/{}.xml", ALL, voc())
+COCO = IMAGES | {"train.json": coco_file(TRAIN), "val.json": coco_file(VAL)}
+ULTRALYTICS = by_folder("images/SPLIT/{}.jpg", "labels/SPLIT/{}.txt", YOLO) | {"data.yaml": "names: [cat]"}
+LAYOUTS = {
+    "CVAT COCO": by_folder(
+        "images/SPLIT/{}.jpg", "annotations/instances_SPLIT.json", "", "Train", "Validation"
+    ),
+    "CVAT VOC": VOC | lists("ImageSets/Main/Train.txt", "ImageSets/Main/Validation.txt"),
+    "CVAT YOLO": by_folder("obj_SPLIT_data/{}.jpg", "obj_SPLIT_data/{}.txt", YOLO, "Train", "Validation")
+    | {"obj.names": "cat\r\n", "Train.txt": "\n".join(f"data/obj_Train_data/{s}.jpg" for s in TRAIN)},
+    "Roboflow COCO": by_folder("SPLIT/{}.jpg", "SPLIT/_annotations.coco.json", "", val="valid"),
+    "Roboflow VOC": by_folder("SPLIT/{}.jpg", "SPLIT/{}.xml", voc(), val="valid"),
+    "Roboflow YOLO": by_folder("SPLIT/images/{}.jpg", "SPLIT/labels/{}.txt", YOLO, val="valid")
+    | {"data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: ['cat']"},
+    "FiftyOne": by_folder("SPLIT/data/{}.jpg", "SPLIT/labels.json", "", val="validation"),
+    "Label Studio": IMAGES
+    | {
+        "train.json": coco_file(TRAIN, "/home/me/upload/1/{}.jpg"),
+        "eval.json": coco_file(VAL, "C:\\x\\{}.jpg"),
+    },
+    "unzipped in a folder": {f"export/{k}": v for k, v in COCO.items()} | {"__MACOSX/._a.json": "\0"},
+    "hidden files": COCO | {".vscode/train.json": coco_file(VAL), "images/._a.jpg": "\0"},
+    "our own outputs": COCO | {"predictions/a.jpg.boxes.jpg": None},
+    "nested VOC": each("JPEGImages/x/{}.jpg", ALL)
+    | each("Annotations/x/{}.xml", ALL, voc())
+    | lists("ImageSets/Main/train.txt", "ImageSets/Main/val.txt", "x/{}"),
+    "lists with other names": VOC | lists("cells_train_v2.txt", "my_val.txt", "./JPEGImages/{}.jpg"),
+    "a list for each class": VOC
+    | lists("ImageSets/Main/cat_train.txt", "ImageSets/Main/cat_val.txt", "{} 1"),
+    "stale YOLO paths": by_folder("SPLIT/images/{}.jpg", "SPLIT/labels/{}.txt", YOLO, "one", "two")
+    | {"data.yaml": "train: /Users/me/set/one/images\nval: C:\\set\\two\\images\nnames:\n  0: cat"},
+    "YOLO polygons": ULTRALYTICS | each("labels/val/{}.txt", VAL, "0 .25 .25 .75 .5 .5 .75"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_gives_its_own_splits_and_no_warning(layout, tmp_path, cli):
+    root = write(tmp_path / "set", LAYOUTS[layout])
+    for name, stems in (("train", TRAIN), ("val", VAL)):
+        split = read_split(root, name)
+        assert split.classes == ["cat"]
+        found = {record.path.stem: [item.box for item in record.annotations] for record in split.records}
+        assert found == dict.fromkeys(stems, [BOX])
+    report = cli("doctor", root)
+    assert report["warnings"] == [] and report["splits"]["val"]["boxes_by_class"] == {"cat": 2}
+
+
+def test_kitti_whose_other_folders_repeat_the_numbers(tmp_path):
+    files = each("training/label_2/{}.txt", ALL, KITTI) | lists("ImageSets/train.txt", "ImageSets/val.txt")
+    for folder in ("training/image_2", "training/image_3", "testing/image_2"):
+        files |= each(folder + "/{}.png", ALL)
+    write(tmp_path, files | {"ImageSets/test.txt": "a\nd"})
+    wanted = [tmp_path / f"training/image_2/{stem}.png" for stem in VAL]
+    assert [record.path for record in read_split(tmp_path, "test").records] == wanted
+    shutil.rmtree(tmp_path / "testing")
+    assert [record.path for record in read_split(tmp_path, "test").records] == wanted
+
+
+FLAGGED = {
+    r"'cat' \(as in a.jpg\) and 'Cat' differ": COCO | {"train.json": coco_file(TRAIN, names=("cat", "Cat"))},
+    "no training boxes of 'dog'": LAYOUTS["CVAT VOC"] | {"Annotations/d.xml": voc("dog")},
+    "overlap: 1 of the 3 val .*a.jpg": COCO | {"val.json": coco_file("dea")},
+    "1 images are left out for having no labels.*z.jpg": COCO | {"images/z.jpg": None},
+    "1 images are left out for being in no split.*c.jpg": VOC | {"train.txt": "a\nb", "val.txt": "d\ne"},
+    "1 images have no label file.*z.jpg": ULTRALYTICS | {"images/train/z.jpg": None},
+    "1 label files have no image.*d.txt": ULTRALYTICS | {"labels/train/d.txt": YOLO},
+    "1 boxes have no area.*a.jpg": LAYOUTS["CVAT VOC"] | {"Annotations/a.xml": voc(box=(25, 7, 9, 19))},
+    "x, y, width, height": COCO | {"train.json": coco_file(TRAIN, bbox=[20, 12, 30, 22])},
+    "listed more than once.*a.jpg": COCO | {"train.json": coco_file("abca")},
+    "old/b/more.json is not read": COCO | {"old/b/more.json": coco_file(VAL)},
+    "test split cannot be used.*'z.jpg'": COCO | {"test.json": coco_file("z")},
+}
+
+
+@pytest.mark.parametrize("message", FLAGGED)
+def test_a_likely_mistake_is_flagged(message, tmp_path, cli):
+
+    assert re.search(message, "\n".join(cli("doctor", write(tmp_path / "set", FLAGGED[message]))["warnings"]))
+
+
+NO_BOXES = json.dumps(json.loads(coco_file(TRAIN)) | {"annotations": []})
+REFUSED = {
+    "It has no boxes": COCO | {"train.json": NO_BOXES},
+    "look normalised": COCO | {"train.json": coco_file(TRAIN, bbox=[0.1, 0.2, 0.5, 0.5])},
+    "normalised to 0..1": VOC | each("Annotations/{}.xml", ALL, voc(box=(0.1, 0.2, 0.6, 0.7))),
+    "marked crowd, difficult": VOC | each("Annotations/{}.xml", ALL, voc(more="<difficult>1</difficult>")),
+    "None of its boxes covers": COCO | {"train.json": coco_file(TRAIN, bbox=[50, 50, 9, 9])},
+    "annotation 1: its bbox is []": COCO | {"train.json": coco_file(TRAIN, bbox=[])},
+    "annotation 1: its class, 'dog'": COCO | {"val.json": coco_file(VAL, names=("dog",))},
+    "save it as UTF-8": VOC | {"Annotations/a.xml": '<?xml version="1.0" encoding="gb2312"?>' + voc()},
+    "a.txt, line 1: 16 is not between": ULTRALYTICS | {"labels/train/a.txt": "0 16 12 16 12"},
+    "the image 'a.jpg', which is not": LAYOUTS["FiftyOne"] | {"validation/labels.json": coco_file("a")},
+    "Cannot read the image": COCO | {"images/a.jpg": "not an image"},
+    "no labels for them": IMAGES,
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_doctor_refuses(message, tmp_path, cli):
+    assert message in cli("doctor", write(tmp_path / "set", REFUSED[message]), fails=True)
+    assert not Path("samples.png").exists()
+
+
+def test_train_refuses_data_with_nothing_to_learn(tmp_path, cli):
+    root = write(tmp_path / "set", REFUSED["It has no boxes"])
+    assert "Nothing can be learned" in cli("train", "bccd/overfit_r50.py", "--data", root, fails=True)
+
+
+def test_doctor_counts_draws_and_can_run_inside_the_folder(tmp_path, cli):
+    write(tmp_path, each("{}.jpg", ALL) | each("{}.txt", ALL, YOLO) | {"classes.txt": "cat", "notes.pkl": ""})
+    write(tmp_path, {"train.txt": "a\nb\nc", "val.txt": "d\ne"})
+    shutil.copy("a.jpg", "d.jpg")
+    report = cli("doctor", ".")
+    assert report == cli("doctor", ".") and report["classes"] == ["cat"] and report["left_out"] == {}
+    assert (report["overlap"], report["copies"]) == ({"train and val": 0}, {"train and val": 1})
+    train = report["splits"]["train"]
+    assert train["images"] == 3 and train["box_sizes"] == {"small": 3, "medium": 0, "large": 0}
+
+    assert tuple(read_image("samples.png")[20 + 150, 100]) == colour_of("cat")  # the box's left edge
+    Path("b.jpg").write_bytes(Path("b.jpg").read_bytes()[:-200])
+    assert "b.jpg" in cli("doctor", ".", fails=True)
+
+
+def test_a_run_parses_each_coco_file_once_and_logs_each_warning_once(tmp_path, monkeypatch):
+    from vit_backbone.openmmlab import configs, folder_dataset
+
+    parsed, logged, parse = [], [], coco.parse_json
+    monkeypatch.setattr(
+        coco, "parse_json", lambda text, path, **k: parsed.append(path.name) or parse(text, path, **k)
+    )
+    monkeypatch.setattr(folder_dataset, "print_log", lambda text, *_: logged.append(text))
+    root = str(write(tmp_path, COCO | {"val.json": coco_file("dea"), "images/z.jpg": None}))
+    folder_dataset.use_folder(configs.load_config("bccd/overfit_r50.py"), root)
+    assert [len(folder_dataset.DetectionFolder(root, name)) for name in ("train", "val", "test")] == [3, 3, 3]
+    assert parsed == ["train.json", "val.json"]
+    assert [sum(word in text for text in logged) for word in ("overlap", "z.jpg")] == [1, 1]
+
+
+@pytest.mark.parametrize("name, images, boxes", [("aquarium", (448, 127), 4233), ("kitti", (742, 224), 6444)])
+def test_real_folders(data, name, images, boxes):
+    splits = [read_split(data / name, own) for own in ("train", "val")]
+    lines = [line for path in (data / name).glob("*/label*/*.txt") for line in path.read_text().splitlines()]
+    assert tuple(len(split.records) for split in splits) == images
+    assert sum(split.counts["boxes"] for split in splits) == boxes
+    assert boxes == sum(not line.startswith("DontCare") for line in lines if line.strip())
+
+
+def test_class_folders_take_any_split_name_and_subfolders(tmp_path):
+    write(tmp_path, each("Training/{}/1.jpg", "xy") | {"Training/x/more/2.jpg": None, "eval/y/3.jpg": None})
+    found = {name: read_class_folders(tmp_path, name)[1] for name in ("train", "val")}
+    assert [(path.stem, label) for path, label in found["train"]] == [("1", 0), ("2", 0), ("1", 1)]
+    assert found["val"] == [(tmp_path / "eval/y/3.jpg", 1)]
+    vehicles = write(tmp_path / "vehicles", each("{}/1.jpg", ("bus", "train")))
+    assert read_class_folders(vehicles, "all")[0] == ["bus", "train"]
+    with pytest.raises(InputError, match="vehicles lies beside"):
+        read_class_folders(tmp_path, "train")
