@@ -26,14 +26,19 @@ def natural_order(path: Path) -> list[Any]:
 
 def out_of_step(first: Sequence[Path], second: Sequence[Path]) -> list[int]:
     """The places, as far as the shorter list goes, at which two cameras' sorted images seem not to match."""
-    a, b = _counter(first), _counter(second)
+    a, b = _counters(first, second)
     if a is None or b is None:  # such as a drive's number and a frame's, which can only be equal or not
         keys = [list(zip(*_changing_numbers(paths))) for paths in (first, second)]
         comparable = set(keys[0]) & set(keys[1])
         return [index for index, (x, y) in enumerate(zip(*keys)) if comparable and x != y]
+    units = unit_of_date(a[0]), unit_of_date(b[0])
+    if units[0] and units[1]:
+        a, b = a / units[0], b / units[1]
+    elif any(units):  # times cannot be compared with frame numbers
+        return []
     step = np.quantile(np.concatenate([np.diff(a), np.diff(b)]), 0.25, method="lower")
     offsets = b[: len(a)] - a[: len(b)]
-    if (a[0] > b[-1] or b[0] > a[-1]) and not (unit_of_date(a[0]) and unit_of_date(b[0])):
+    if (a[0] > b[-1] or b[0] > a[-1]) and not any(units):
         offsets = offsets - offsets[0]  # each camera counts from a start of its own
     apart = np.abs(offsets) >= _APART * step
     slipped = np.abs(offsets - offsets[0]) >= _APART * step
@@ -57,8 +62,16 @@ def _written_time(path: Path) -> float:
     return moment.timestamp() + float(f"0.{match[7] or match[8] or 0}")
 
 
-def _counter(paths: Sequence[Path]) -> np.ndarray | None:
-    """What always rises in the names: the time of day, or else the last such number."""
-    columns = [list(map(_written_time, paths)), *_changing_numbers(paths)]
+def _counters(*cameras: Sequence[Path]) -> list[np.ndarray | None]:
+    """What always rises in each camera's names: the time of day, or else the last such number."""
+    times = [list(map(_written_time, paths)) for paths in cameras]
+    ticking = any(np.ptp(np.floor(own)) > 0 for own in times)  # or else it is when a recording began
+    return [
+        _first_rising([*([own] if ticking else []), *_changing_numbers(paths)])
+        for own, paths in zip(times, cameras)
+    ]
+
+
+def _first_rising(columns: list[Sequence[Any]]) -> np.ndarray | None:
     arrays = (np.array(column, float) for column in columns)
     return next((values for values in arrays if len(values) > 1 and (np.diff(values) > 0).all()), None)
