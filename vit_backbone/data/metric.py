@@ -135,7 +135,7 @@ def _match(truth: Boxes, boxes: Boxes, threshold: float) -> np.ndarray:
     matches = np.full(len(boxes), -1)
     distances = _distances(boxes, truth)
     order = np.argsort(boxes.scores, kind="stable")[::-1]
-    for index in order[(distances < threshold).any(1)[order]]:
+    for index in order[(distances[order] < threshold).any(1)]:
         nearest = distances[index].argmin()
         if distances[index, nearest] < threshold:
             matches[index], distances[:, nearest] = nearest, np.inf

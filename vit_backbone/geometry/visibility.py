@@ -23,7 +23,7 @@ def _project(rig: CameraRig, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 def in_view(rig: CameraRig, values: np.ndarray) -> np.ndarray:
     """[K]: whether a part of each box [K, 7+] is in some camera's image. It may still be hidden."""
-    return _project(rig, values)[1].any((0, 2))
+    return np.asarray(_project(rig, values)[1].any((0, 2)))
 
 
 def sees_all_round(rig: CameraRig) -> bool:

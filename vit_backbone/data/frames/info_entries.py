@@ -60,7 +60,7 @@ def point_counts(entry: dict) -> np.ndarray:
     """The lidar and radar points in each box of any kind of entry. Negative if unknown."""
     if "instances" in entry:
         return np.array([_points(item) for item in _items(entry)])
-    counts = [np.ravel(entry.get(key)) for key in ("num_lidar_pts", "num_radar_pts")]
+    counts = [np.ravel(_given(entry, key, -1)) for key in ("num_lidar_pts", "num_radar_pts")]
     return np.array(list(map(point_count, *np.broadcast_arrays(*counts))))
 
 
