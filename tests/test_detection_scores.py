@@ -29,6 +29,9 @@ def score(root, found, **options):
             key: sample[key] for key in cfg.val_dataloader.dataset.pipeline[-1].meta_keys if key in sample
         }
         predicted = {"bboxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5].long()}
+        predicted["masks"] = torch.zeros(len(rows), image["height"], image["width"], dtype=torch.bool)
+        for mask, (left, top, right, bottom) in zip(predicted["masks"], rows[:, :4].long()):
+            mask[top:bottom, left:right] = True
         metric.process({}, [sample | {"pred_instances": predicted}])
     return metric.evaluate(len(dataset))
 
@@ -62,6 +65,39 @@ def test_scores_equal_pycocotools_on_the_users_file(tmp_path):
     green, red = theirs.eval["precision"][..., 0, -1].mean((0, 1))  # in the order of their ids, 3 and 7
     assert (ours["coco/green_precision"], ours["coco/red_precision"]) == pytest.approx((green, red), abs=6e-4)
     assert abs(green - red) > 0.02 and theirs.stats[3] > 0
+
+
+def test_mask_scores_equal_pycocotools_with_a_crowd(tmp_path):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    path = write_coco(tmp_path / "set", images=6) / "annotations/instances_val2017.json"
+    content = json.loads(path.read_text())
+    content["annotations"][0]["area"] = 700
+    crowd = {"size": [96, 128], "counts": [0, 96 * 128]}
+    content["annotations"][2] |= {"iscrowd": 1, "segmentation": crowd}
+    path.write_text(json.dumps(content))
+
+    def found(image):
+        item = image["instances"][0]
+        return [[*np.add(item["bbox"], 2 * image["img_id"]), 1 - image["img_id"] / 9, item["bbox_label"]]]
+
+    ours = score(tmp_path / "set", found, metric="segm", outfile_prefix=str(tmp_path / "out"))
+    truth, masks = COCO(path), json.loads((tmp_path / "out.segm.json").read_text())
+    theirs = COCOeval(truth, truth.loadRes([{k: v for k, v in m.items() if k != "bbox"} for m in masks]))
+    theirs.evaluate(), theirs.accumulate(), theirs.summarize()
+    keys = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m")
+    assert [ours[f"coco/segm_{key}"] for key in keys] == pytest.approx(theirs.stats[:5], abs=6e-4)
+    assert 0.1 < theirs.stats[0] < 0.9
+
+
+def test_a_yolo_polygon_trains_as_a_mask(tmp_path):
+    for stem in "ab":
+        Image.new("RGB", (80, 40)).save(tmp_path / f"{stem}.png")
+        (tmp_path / f"{stem}.txt").write_text("0 0 0 0.5 0 0 1")
+    _, sample = training_sample(tmp_path, "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py")
+    (mask,) = sample["data_samples"].gt_instances.masks.masks
+    assert mask.sum() == pytest.approx(40 * 40 / 2, rel=0.05) and mask[30, 3] and not mask[30, 30]
 
 
 @pytest.fixture

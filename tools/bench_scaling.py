@@ -1,8 +1,10 @@
-"""Time and peak memory of reading and scoring, at a usual size and at ten times the frames or boxes."""
+"""CPU time and peak memory of reading and scoring, at a usual size and at ten times the frames or boxes."""
 
+import gc
 import json
 import tempfile
 import time
+import timeit
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +13,8 @@ import numpy as np
 from PIL import Image
 
 from vit_backbone import open_frames
-from vit_backbone.data.detection import read_split
+from vit_backbone.data.detection.checks import find_warnings, shared_images
+from vit_backbone.data.detection.dataset import forget_dataset, open_dataset
 from vit_backbone.data.metric import Truth, score
 from vit_backbone.geometry.boxes import Boxes
 
@@ -35,17 +38,51 @@ def rig_file(root: Path, frames: int, boxes: int) -> Job:
     return lambda: sum(len(record.annotations) for record in open_frames(root))
 
 
+def read_afresh(root: Path) -> Job:
+    """Both splits and their checks, as `doctor` and training read them."""
+
+    def job() -> object:
+        forget_dataset()
+        dataset = open_dataset(root)
+        splits = {name: dataset.split(name) for name in dataset.groups}
+        return find_warnings(dataset, splits, shared_images(splits))
+
+    return job
+
+
 def coco(root: Path, frames: int, boxes: int) -> Job:
     images(root / "images", frames)
+    shape = {"category_id": 1, "bbox": [1, 1, 9, 9], "segmentation": [[1.5, 2.5, 9.5, 1.25] * 12]}
     content = {
         "images": [{"id": index, "file_name": f"{index}.png"} for index in range(frames)],
-        "annotations": [
-            {"image_id": i // boxes, "category_id": 1, "bbox": [1, 1, 9, 9]} for i in range(frames * boxes)
-        ],
+        "annotations": [{"image_id": index // boxes} | shape for index in range(frames * boxes)],
         "categories": [{"id": 1, "name": "car"}],
     }
     (root / "train.json").write_text(json.dumps(content))
-    return lambda: read_split(root, "train")
+    return read_afresh(root)
+
+
+def label_files(root: Path, frames: int, suffix: str, text: str) -> Job:
+    images(root / "images", frames)
+    (root / "labels").mkdir()
+    for index in range(frames):
+        (root / "labels" / f"{index}{suffix}").write_text(text)
+    return read_afresh(root)
+
+
+def voc(root: Path, frames: int, boxes: int) -> Job:
+    edges = "<xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax>"
+    objects = f"<object><name>car</name><bndbox>{edges}</bndbox></object>" * boxes
+    return label_files(root, frames, ".xml", f"<annotation>{objects}</annotation>")
+
+
+def yolo(root: Path, frames: int, boxes: int) -> Job:
+    (root / "classes.txt").write_text("car")
+    return label_files(root, frames, ".txt", "0 0.5 0.5 0.2 0.2\n" * boxes)
+
+
+def kitti(root: Path, frames: int, boxes: int) -> Job:
+    return label_files(root, frames, ".txt", "Car 0 0 0 1 1 9 9 1.5 1.8 4 0 1.6 20 0\n" * boxes)
 
 
 def metric(root: Path, frames: int, boxes: int) -> Job:
@@ -63,17 +100,17 @@ def metric(root: Path, frames: int, boxes: int) -> Job:
 def measure(make: Callable[[Path, int, int], Job], frames: int, boxes: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as scratch:
         job = make(Path(scratch), frames, boxes)
+        job()  # imports and caches are not counted
         tracemalloc.start()
         job()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        start = time.process_time()
-        job()
-        return np.array([time.process_time() - start, peak / 1e6])
+        # The quickest of three, in CPU time, so that a busy machine disturbs it little.
+        return np.array([min(timeit.repeat(job, gc.enable, time.process_time, 3, 1)), peak / 1e6])
 
 
 if __name__ == "__main__":
-    for make in (rig_file, coco, metric):
+    for make in (rig_file, coco, voc, yolo, kitti, metric):
         usual = measure(make, 100, 30)
         print(f"{make.__name__}: 100 frames of 30 boxes take {usual[0]:.2f} s and {usual[1]:.1f} MB")
         for name, size in (("frames", (1000, 30)), ("boxes", (100, 300))):

@@ -14,6 +14,7 @@ Colour = tuple[int, ...]
 BACKGROUND = (24, 26, 30)
 _KNOWN = {"car": (255, 170, 30), "truck": (255, 80, 200), "pedestrian": (40, 220, 255)}
 _KNOWN |= {"left": (90, 255, 120), "straight": (255, 255, 255), "right": (255, 90, 80)}
+_KNOWN |= {"ignored": (190, 190, 190)}
 _GAP = 4
 
 
@@ -69,9 +70,9 @@ def draw_boxes_2d(image: np.ndarray, boxes: Sequence[dict]) -> np.ndarray:
     for box in boxes:
         left, top, right, bottom = map(round, box["box"])
         cv2.rectangle(image, (left, top), (right, bottom), colour_of(box["label"]), 2)
-    for box in boxes:
+    # Without scores, one name for each class is enough. Above its box, a name hides no small object.
+    for box in [box for box in boxes if "score" in box] or {box["label"]: box for box in boxes}.values():
         text = f"{box['label']} {box['score']:.2f}" if "score" in box else box["label"]
-        # Above the box, where it hides no small object.
         write(image, text, box["box"][0], box["box"][1] - lettering.HEIGHT, colour_of(box["label"]))
     return image
 
