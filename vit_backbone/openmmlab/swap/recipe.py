@@ -1,6 +1,7 @@
 """The optimiser's side of a swap."""
 
 from ...errors import InputError
+from ..layer_decay import PARAMWISE_KEYS
 from .model import kind
 
 LEARNING_RATE = 2e-4
@@ -23,7 +24,7 @@ def swap_recipe(cfg: dict) -> list[str]:
             f"optim_wrapper: AdamW at lr={LEARNING_RATE} replaces {kind(old)} at lr={old['lr']}, "
             "a recipe made for convolutions."
         )
-    paramwise = dict(wrapper.get("paramwise_cfg") or {})
+    paramwise = {k: v for k, v in (wrapper.get("paramwise_cfg") or {}).items() if k in PARAMWISE_KEYS}
     if "custom_keys" in paramwise:  # a low rate for `backbone` would also slow the new pyramid inside it
         paramwise["custom_keys"] = {k: v for k, v in paramwise["custom_keys"].items() if "backbone" not in k}
     wrapper["constructor"] = "ViTLayerDecay"
