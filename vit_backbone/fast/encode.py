@@ -58,9 +58,9 @@ def encode(
                     part.plan_attention(norm, speed.keys[len(speed.keys) * index // spec.depth])
                 part.x = vit.run_blocks(part.x, part.context, index, index + 1)
             if index in blocks or index == spec.depth - 1:
-                outputs[index] = vit.norm(torch.cat([part.unmerged() for part in parts]))
+                outputs[index] = torch.cat([part.unmerged() for part in parts])
     groups = [part.token_of_patch for part in parts if part.token_of_patch is not None]
-    tokens = split_tokens(outputs, blocks, spec, grid, lead, joining)
+    tokens = split_tokens(outputs, vit.norm, blocks, spec, grid, lead, joining)
     return tokens._replace(groups=torch.cat(groups).unflatten(0, lead) if groups else None)
 
 

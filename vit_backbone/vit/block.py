@@ -21,9 +21,11 @@ class Block(nn.Module):
         self.positions = build_positions(spec) if spec.positions_in_blocks else None
         self.norm1 = nn.LayerNorm(width, eps=spec.eps)
         self.qkv = linear_type(width, 3 * width)
+        self.attention_norm = nn.LayerNorm(width, eps=spec.eps) if spec.attention_norm else nn.Identity()
         self.proj = linear_type(width, width)
         self.norm2 = nn.LayerNorm(width, eps=spec.eps)
         self.fc1 = linear_type(width, spec.mlp_width * (2 if spec.activation == "swiglu" else 1))
+        self.mlp_norm = nn.LayerNorm(spec.mlp_width, eps=spec.eps) if spec.mlp_norm else nn.Identity()
         self.fc2 = linear_type(spec.mlp_width, width)
         self.scale1 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
         self.scale2 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
@@ -35,10 +37,10 @@ class Block(nn.Module):
 
     def attention(self, x: Tensor, context: AttentionContext) -> Tensor:
         q, k, v = self.queries_keys_values(x, context)
-        return self.proj(self.attend(q, k, v, context).transpose(1, 2).flatten(2))
+        return self.proj(self.attention_norm(self.attend(q, k, v, context).transpose(1, 2).flatten(2)))
 
     def mlp(self, x: Tensor) -> Tensor:
-        return self.fc2(activate(self.fc1(x), self.activation))
+        return self.fc2(self.mlp_norm(activate(self.fc1(x), self.activation)))
 
     def add_residual(self, x: Tensor, branch: Tensor, scale: Tensor | None) -> Tensor:
         """`x + scale * branch`. In training, drop path leaves the branch out for some images."""

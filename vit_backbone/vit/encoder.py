@@ -84,12 +84,8 @@ class Encoder(nn.Module):
                 x, context = joining.join(x, context)
             x = self.run_blocks(x, context, index, index + 1)
             if index in blocks or index == self.spec.depth - 1:
-                outputs[index] = self.norm(x)
-        tokens = split_tokens(outputs, blocks, self.spec, context.grid, lead, joining)
-        if image_grids is None or self.spec.pool == "cls":
-            return tokens
-        real = region_mask(image_grids, context.grid).flatten(-2)[..., None]
-        return tokens._replace(pooled=(tokens.patches * real).sum(-2) / real.sum(-2))
+                outputs[index] = x
+        return split_tokens(outputs, self.norm, blocks, self.spec, context.grid, lead, joining, image_grids)
 
     def embed(self, images: Tensor, image_grids: Tensor | None = None) -> tuple[Tensor, AttentionContext]:
         """Images, as `forward` takes them, to the first block's input.
@@ -113,7 +109,7 @@ class Encoder(nn.Module):
         if self.prefix is not None:
             x = torch.cat([self.prefix.expand(x.shape[0], -1, -1), x], 1)
 
-        rotary = rotary_angles(spec, grid, image_grids, x.device) if spec.positions == "rotary" else None
+        rotary = rotary_angles(spec, grid, image_grids, x.device)
         key_bias = None
         if image_grids is not None:
             key_bias = F.pad(padding_bias(region_mask(image_grids, grid).flatten(1)), (spec.prefix_length, 0))
@@ -133,7 +129,8 @@ class Encoder(nn.Module):
             stop: The block after the last one; by default the depth.
 
         Returns:
-            Tokens of the same shape. After the last block, `vit.norm(tokens)` gives the model's output.
+            Tokens of the same shape. After the last block, `vit.norm(tokens)` gives the model's output,
+            unless its spec has `norm_after_pool`.
         """
         stop = self.spec.depth if stop is None else stop
         if not 0 <= start <= stop <= self.spec.depth:

@@ -157,16 +157,19 @@ def build_positions(spec: ViTSpec) -> nn.Module | None:
 
 def rotary_angles(
     spec: ViTSpec, grid: Grid, image_grids: Tensor | None, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """Cosines and sines [batch or 1, tokens, head width / 2], from patch centres in -1..1."""
-    quarter = spec.width // spec.heads // 4
-    frequencies = 2 * math.pi * spec.rotary_base ** (-torch.arange(quarter, device=device) / quarter)
-    rows, columns = (
-        (centres / length * 2 - 1) * frequencies for centres, length in _axes(grid, image_grids, device)
-    )
-    angles = F.pad(
-        torch.cat(_on_grid(rows, columns), -1), (0, 0, spec.prefix_length, 0)
-    )  # the prefix is not turned
+) -> tuple[Tensor, Tensor] | None:
+    """Cosines and sines [batch or 1, tokens, head width / 2], or None for a model without rotations."""
+    if spec.positions != "rotary" and not spec.rotary_span:
+        return None
+    quarter, axes = spec.width // spec.heads // 4, _axes(grid, image_grids, device)
+    frequencies = spec.rotary_base ** (-torch.arange(quarter, device=device) / quarter)
+    if spec.rotary_span:  # EVA-02: patch corners in 0..span, in radians
+        rows, columns = ((centres - 0.5) / length * spec.rotary_span for centres, length in axes)
+    else:  # DINOv3: patch centres in -1..1, in turns
+        rows, columns = (centres / length * 2 - 1 for centres, length in axes)
+        frequencies = 2 * math.pi * frequencies
+    angles = torch.cat(_on_grid(rows * frequencies, columns * frequencies), -1)
+    angles = F.pad(angles, (0, 0, spec.prefix_length, 0))  # the prefix is not turned
     angles = angles[None] if image_grids is None else angles
     return angles.cos(), angles.sin()
 

@@ -27,7 +27,10 @@ _CHOICES = {
     "activation": ("gelu", "gelu_tanh", "quick_gelu", "swiglu"),
     "pool": ("cls", "mean"),
 }
-_MINIMA = {"width": 1, "depth": 1, "heads": 1, "mlp_width": 1, "patch": 1, "registers": 0, "window": 0}
+_MINIMA = {
+    **dict.fromkeys(("width", "depth", "heads", "mlp_width", "patch"), 1),
+    **dict.fromkeys(("registers", "window", "rotary_span"), 0),
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ class ViTSpec:
     positions_at: str = "input"
     axial: bool = False
     stem: str = "patch"
+    rotary_span: int = 0  # EVA-02's rotations, beside `positions`: every side counts as this many patches
+    attention_norm: bool = False  # a norm before attention's output layer
+    mlp_norm: bool = False  # a norm before the MLP's output layer
+    norm_after_pool: bool = False  # the final norm is applied to `pooled`, and not to the tokens
 
     def __post_init__(self) -> None:
         for name in ("grid", "global_blocks", "mean", "std"):
@@ -74,8 +81,12 @@ class ViTSpec:
             limits.check_limit(getattr(self, name), most, f"ViT spec: {name}", "Check the value.")
         _require(self.width % self.heads == 0, f"heads ({self.heads}) must divide width ({self.width})")
         _require(
-            self.positions != "rotary" or self.width // self.heads % 4 == 0,
+            not (self.positions == "rotary" or self.rotary_span) or self.width // self.heads % 4 == 0,
             "rotary positions need width / heads to be a multiple of 4",
+        )
+        _require(
+            not (self.positions == "rotary" and self.rotary_span),
+            "positions='rotary' and rotary_span are two kinds of rotation, so choose one",
         )
         _require(
             self.positions not in ("learned_2d", "sincos") or self.width % 4 == 0,

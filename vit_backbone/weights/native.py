@@ -15,10 +15,13 @@ from ..vit.spec import ViTSpec
 
 VERSION = 1
 SPEC_KEY = "spec_json"
+# Written only when in use, so that older releases open every model that they can run, and refuse the others.
+_OPTIONAL_FIELDS = ("rotary_span", "attention_norm", "mlp_norm", "norm_after_pool")
 
 
 def encode_spec(spec: ViTSpec) -> Tensor:
-    text = json.dumps({"version": VERSION, "spec": asdict(spec)})
+    fields = {name: value for name, value in asdict(spec).items() if value or name not in _OPTIONAL_FIELDS}
+    text = json.dumps({"version": VERSION, "spec": fields})
     return torch.tensor(list(text.encode()), dtype=torch.uint8, device="cpu")
 
 
