@@ -15,6 +15,7 @@ from vit_backbone import BEVCrossAttention, BEVGrid, CameraRig, Frame, config_pa
 from vit_backbone.bev.augmentation import Augmentation, fit
 from vit_backbone.bev.lift_splat import lift_splat, splat
 from vit_backbone.bev.model import BEVModel
+from vit_backbone.bev.pillars import project_pillars
 from vit_backbone.bev.segmentation_head import vehicle_mask
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.geometry.boxes import Boxes
@@ -59,17 +60,17 @@ def test_a_marker_lands_in_its_cell_through_both_transforms(seed, cameras):
     depths = [
         (1 - (distances - r).abs() / step).relu().expand(*m.shape[:2], -1) for r, m in zip(ranges, maps)
     ]
-    lifted = lift_splat(CameraTokens([maps], [frame.rig], stride), [depths], distances, GRID)[0, 0]
+    tokens = CameraTokens.from_maps([maps], [frame.rig], stride)
+    stacked = CameraTokens.from_maps([depths], None, stride).features
+    lifted = lift_splat(tokens, stacked, distances, GRID)[0, 0]
     assert divmod(int(lifted.argmax()), GRID.side) == cell
 
     attention = BEVCrossAttention(1, GRID, heads=1, points=1)
     layer = attention.layers[0]
     layer.value = torch.nn.Identity()
     guided, plain = (
-        layer.gather(attention.queries, maps, attention.sights(maps, frame.rig, stride, own, step)).view(
-            32, 32
-        )
-        for own in (depths, None)
+        layer.gather(attention.queries[None], tokens, project_pillars(tokens, GRID, own, step)).view(32, 32)
+        for own in (stacked, None)
     )
     assert divmod(int(guided.argmax()), GRID.side) == cell
     assert plain[cell] > 0 and (plain > 0).float().mean() < 0.15  # without depth: the cells along the ray
@@ -77,7 +78,7 @@ def test_a_marker_lands_in_its_cell_through_both_transforms(seed, cameras):
 
 def test_splat_keeps_points_just_outside_out():
     points = torch.tensor([[[-16.2, 0, 1], [0, 16.01, 1], [0, 0, 2.1], [-15.9, 3.5, 1]]])
-    bev = splat(torch.ones(1, 1), points, torch.ones(1, 4), GRID)
+    bev = splat(torch.ones(1, 1, 1), points[None], torch.ones(1, 1, 4), GRID)[0]
     assert bev.nonzero().tolist() == [[0, 19, 0]]
 
 
@@ -234,4 +235,7 @@ def test_two_objects_in_neighbouring_cells_are_both_found():
     logits[[5, 6, 9], 0] = torch.tensor([3.0, 2.0, 1.0])
     centres[6, 0] += 0.3  # another object
     centres[9] = centres[5]  # the same one
-    assert (head._unbeaten(logits, centres)[0] & (logits[:, 0] > 0)).nonzero()[:, 0].tolist() == [5, 6]
+    assert (head._peaks(logits[None], centres[None])[0, 0] & (logits[:, 0] > 0)).nonzero()[:, 0].tolist() == [
+        5,
+        6,
+    ]

@@ -192,7 +192,7 @@ def test_pooling_does_not_dim_the_edges_and_shuffling_loses_nothing():
     from vit_backbone.multicam.tokens import CameraTokens
 
     view = torch.arange(1.0, 16).view(3, 5, 1)
-    cameras = CameraTokens([[view]], None, 8)
+    cameras = CameraTokens.from_maps([[view]], None, 8)
     assert TokenPooling(2)(cameras)[0].flatten().tolist() == [4, 6, 7.5, 11.5, 13.5, 15]
     shuffled = TokenShuffle(2)(cameras)[0]
     assert shuffled[0].tolist() == [1, 2, 6, 7] and shuffled.sum() == view.sum()

@@ -212,7 +212,8 @@ def test_int8_follows_a_changed_layer(name, how):
             nn.utils.parametrize.register_parametrization(layer, "weight", nn.Softplus(5))
     rounded = vit(images).patches
     vit.speed = "exact"
-    assert cosine(rounded, vit(images).patches) > 0.995 and cosine(before, rounded) < 0.98
+    exact = vit(images).patches
+    assert (rounded - exact).norm() < 0.2 * (before - exact).norm()
 
 
 @pytest.mark.parametrize("speed, height", [("exact", 240), ("fast", 256)])

@@ -39,6 +39,11 @@ def cpu_autocast_enabled() -> bool:
         return torch.is_autocast_cpu_enabled()
 
 
+def widened(x: Tensor) -> Tensor:
+    """In at least float32. Half precision cannot hold pixel coordinates."""
+    return x if x.dtype == torch.float64 else x.float()
+
+
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Numbers or a tensor on `device`. Unlike `torch.tensor(..., device=...)`, it does not wait for a GPU."""
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=dtype)

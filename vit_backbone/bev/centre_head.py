@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .box_code import CODE, Detections, Targets, code_errors, decode
+from .box_code import CODE, Detections, code_errors, decode, encode, pick
 from .grid import BEVGrid
+from .targets import Targets
 
 _FINE = 0.5  # metres; with larger cells, sparing such neighbours adds more duplicates than objects
 
@@ -27,43 +28,48 @@ class CentreHead(nn.Module):
         centres = F.pad(self.grid.centres(bev.device), (0, CODE - 2))
         return out[..., : self.classes], out[..., self.classes :] + centres
 
-    def loss(self, bev: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        centres = self.grid.centres(bev.device)
-        heat_loss = box_loss = centres.new_zeros(())
-        for logits, codes, (boxes, labels) in zip(*self(bev), targets):
-            cells, _ = self.grid.index(boxes)
-            spread = (boxes[:, 3:5].amin(1) / 3).clamp(min=0.8 * self.grid.cell)
-            bumps = torch.exp(-0.5 * ((centres[:, None] - boxes[:, :2]) ** 2).sum(-1) / spread**2)
-            bumps[cells, torch.arange(len(cells))] = 1
-            heat = torch.zeros_like(logits).scatter_reduce(1, labels.expand_as(bumps), bumps, "amax")
-            p = logits.sigmoid()
-            found, empty = (1 - p) ** 2 * F.logsigmoid(logits), (1 - heat) ** 4 * p**2 * F.logsigmoid(-logits)
-            heat_loss = heat_loss - torch.where(heat == 1, found, empty).sum()
-            # The peak may land beside the true cell, so the neighbours learn the box too.
-            weight, owner = F.pad(bumps, (0, 1)).max(1)
-            near = weight > 0.3
-            errors = code_errors(codes[near], boxes[owner[near]])
-            box_loss = box_loss + (errors * weight[near]).sum() * len(boxes) / weight[near].sum().clamp(min=1)
-        count = max(sum(len(target.labels) for target in targets), 1)
+    def loss(self, bev: Tensor, targets: Targets) -> dict[str, Tensor]:
+        logits, codes = self(bev)
+        cells, inside = self.grid.index(targets.boxes)
+        real = targets.mask & inside
+        bumps = self._bumps(targets.boxes).scatter(2, (cells * real)[..., None], 1.0) * real[..., None]
+        classes = targets.labels[..., None].expand_as(bumps)
+        heat = torch.zeros_like(logits.mT).scatter_reduce(1, classes, bumps, "amax").mT
+        p = logits.sigmoid()
+        found, empty = (1 - p) ** 2 * F.logsigmoid(logits), (1 - heat) ** 4 * p**2 * F.logsigmoid(-logits)
+        heat_loss = -torch.where(heat == 1, found, empty).sum()
+        # The peak may land beside the true cell, so the neighbours learn the box too.
+        weight, owner = bumps.max(1)
+        weight = weight * (weight > 0.3)
+        errors = code_errors(codes, pick(encode(targets.boxes), owner))
+        box_loss = ((errors * weight).sum(1) * real.sum(1) / weight.sum(1).clamp(min=1)).sum()
+        count = real.sum().clamp(min=1)
         return {"loss_heat": heat_loss / count, "loss_box": 0.5 * box_loss / count}
 
-    def _unbeaten(self, logits: Tensor, centres: Tensor) -> Tensor:
-        """[classes, cells]: the peaks. On a fine grid, a neighbour that points elsewhere is no rival."""
+    def _bumps(self, boxes: Tensor) -> Tensor:
+        """[batch, K, cells]: a Gaussian round each box's centre."""
+        axis = self.grid.centres(boxes.device)[: self.grid.side, 0]
+        spread = (boxes[..., 3:5].amin(-1) / 3).clamp(min=0.8 * self.grid.cell)[..., None, None]
+        along_x, along_y = (
+            torch.exp(-0.5 * ((axis - boxes[..., :2, None]) / spread) ** 2).clamp(min=1e-12).unbind(2)
+        )
+        return (along_y[..., None] * along_x[..., None, :]).flatten(2)
+
+    def _peaks(self, logits: Tensor, centres: Tensor) -> Tensor:
+        """Bool [batch, classes, cells]. On a fine grid, a neighbour that points elsewhere is no rival."""
         side = self.grid.side
-        maps, places = (x.T.unflatten(1, (side, side)) for x in (logits, centres))
+        maps, places = (x.transpose(1, 2).unflatten(2, (side, side)) for x in (logits, centres))
         if self.grid.cell > _FINE:
-            return (maps == F.max_pool2d(maps, 3, 1, 1)).flatten(1)
+            return (maps == F.max_pool2d(maps, 3, 1, 1)).flatten(2)
         rivals, theirs = F.pad(maps, (1, 1, 1, 1), value=-1e9), F.pad(places, (1, 1, 1, 1))
         beaten = torch.zeros_like(maps, dtype=torch.bool)
         for y, x in itertools.product(range(3), repeat=2):
-            same = (theirs[:, y : y + side, x : x + side] - places).square().sum(0) < self.grid.cell**2
-            beaten = beaten | (same & (rivals[:, y : y + side, x : x + side] > maps))
-        return ~beaten.flatten(1)
+            apart = (theirs[..., y : y + side, x : x + side] - places).square().sum(1, keepdim=True)
+            beaten = beaten | ((apart < self.grid.cell**2) & (rivals[..., y : y + side, x : x + side] > maps))
+        return ~beaten.flatten(2)
 
-    def detect(self, bev: Tensor, limit: int) -> list[Detections]:
-        results = []
-        for logits, codes in zip(*self(bev)):
-            peaks = logits.T.sigmoid() * self._unbeaten(logits, codes[:, :2])
-            scores, index = peaks.flatten().topk(min(limit, peaks.numel()))
-            results.append(Detections(decode(codes[index % len(codes)]), index // len(codes), scores))
-        return results
+    def detect(self, bev: Tensor, limit: int) -> Detections:
+        logits, codes = self(bev)
+        peaks = (logits.transpose(1, 2).sigmoid() * self._peaks(logits, codes[..., :2])).flatten(1)
+        scores, index = peaks.topk(min(limit, peaks.shape[1]))
+        return Detections(decode(pick(codes, index % codes.shape[1])), index // codes.shape[1], scores)

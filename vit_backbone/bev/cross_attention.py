@@ -1,26 +1,25 @@
 """BEV queries that gather camera tokens through the calibration, as in BEVFormer (Li et al., 2022)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..fast.linear import QuickLinear
 from ..geometry.rig import CameraRig
-from ..multicam.tokens import CameraTokens, map_coordinates
+from ..multicam.tokens import CameraTokens, into_slots
 from .deformable import DeformableSampling, feed_forward
 from .grid import BEVGrid
-
-_PILLAR = 4  # points in each cell's column
+from .pillars import PILLAR, Projections, project_pillars
 
 
 class Sight(NamedTuple):
     """The cells that one camera sees."""
 
     cells: Tensor  # [Q]
-    anchors: Tensor  # [Q, pillar, 2] in the camera's map
+    anchors: Tensor  # [Q, pillar, 2] in the camera's map, from -1 to 1
     gate: Tensor  # [Q, pillar]: 0 for a point out of view
 
 
@@ -30,22 +29,20 @@ class _Layer(nn.Module):
         self.temporal = _TemporalAttention(dim, heads, points) if temporal else None
         self.norm = nn.LayerNorm(dim)
         self.value = QuickLinear(dim, dim)
-        self.sampling = DeformableSampling(dim, heads, _PILLAR, points)
+        self.sampling = DeformableSampling(dim, heads, PILLAR, points)
         self.output = QuickLinear(dim, dim)
         self.feed_forward = feed_forward(dim)
 
-    def gather(self, queries: Tensor, maps: list[Tensor], sights: list[Sight]) -> Tensor:
-        """The mean over the cameras that see each cell. Cells out of a camera's view cost it nothing."""
-        cells = torch.cat([sight.cells for sight in sights])
-        reads = [
-            self.sampling(queries.index_select(0, sight.cells), self.value(view), sight.anchors, sight.gate)
-            for view, sight in zip(maps, sights)
-            if len(sight.cells)
-        ]
-        total = torch.zeros_like(queries)
-        if reads:
-            total = total.scatter_add(0, cells[:, None].expand(-1, total.shape[1]), torch.cat(reads))
-        return total / cells.bincount(minlength=len(queries)).clamp(min=1)[:, None]
+    def gather(self, queries: Tensor, tokens: CameraTokens, seen: Projections) -> Tensor:
+        """For queries [batch, cells, dim], the mean of what each reads in the cameras that see it."""
+        flat, values = (
+            queries.flatten(0, 1),
+            tokens.without_padding(self.value(tokens.features)).flatten(0, 1),
+        )
+        reads = self.sampling(flat.index_select(0, seen.cells), values, seen.images, seen.anchors, seen.gate)
+        total = torch.zeros_like(flat).scatter_add(0, seen.cells[:, None].expand_as(reads), reads)
+        counts = flat.new_zeros(len(flat)).scatter_add(0, seen.cells, flat.new_ones(len(reads)))
+        return (total / counts.clamp(min=1)[:, None]).view_as(queries)
 
 
 class _TemporalAttention(nn.Module):
@@ -60,12 +57,21 @@ class _TemporalAttention(nn.Module):
 
     def forward(self, x: Tensor, previous: Tensor, anchors: Tensor) -> Tensor:
         now = self.norm(x)
-        queries = self.steer(torch.cat([now, previous.flatten(0, 1)], -1))
-        return self.output(torch.cat([now, self.sampling(queries, previous, anchors)], -1))
+        queries = self.steer(torch.cat([now, previous.flatten(1, 2)], -1))
+        return self.output(torch.cat([now, self.sampling.around(queries, previous, anchors)], -1))
 
 
 class BEVCrossAttention(nn.Module):
-    """Learnable queries, one a cell, each reading the tokens that its pillar of points projects to."""
+    """Learnable queries, one a cell, each reading the tokens that its pillar of points projects to.
+
+    Args:
+        dim: The width of the camera tokens, and of the grid.
+        grid: By default `BEVGrid()`.
+        layers: How many times the queries read the cameras.
+        heads: Attention heads; they must divide `dim`.
+        points: How many places a head reads round each point of a pillar.
+        temporal: Each layer also reads the previous frame's grid.
+    """
 
     def __init__(
         self,
@@ -88,53 +94,67 @@ class BEVCrossAttention(nn.Module):
     def forward(
         self,
         tokens: CameraTokens,
-        previous: list[Tensor | None] | None = None,
-        depths: list[list[Tensor]] | None = None,
+        previous: Tensor | Sequence[Tensor | None] | None = None,
+        depths: Tensor | Sequence[Sequence[Tensor]] | None = None,
         depth_step: float = 1.0,
     ) -> Tensor:
-        """Returns [batch, dim, y, x].
+        """Camera tokens to the grid [batch, dim, y, x].
 
-        `previous` holds each sample's last map, already aligned. `depths` holds probabilities
-        [rows, columns, bins] over distance, `depth_step` metres a bin, which then weight each pillar point.
+        Args:
+            tokens: From a `MultiCameraEncoder` that was given calibration.
+            previous: The last grids, moved by `grid.align`: [batch, dim, y, x] with zeros for a sample
+                that has none, or a list of [dim, y, x] and None.
+            depths: Probabilities over the distance along each token's ray, which weight the points of
+                a pillar: [batch, cameras, rows, columns, bins], or a list like `tokens.maps`.
+            depth_step: Metres a bin.
         """
-        if (width := tokens.maps[0][0].shape[-1]) != self.queries.shape[1]:
+        (batch, *_, width), side = tokens.features.shape, self.grid.side
+        if width != self.queries.shape[1]:
             raise InputError(f"The tokens have width {width}, and the BEV queries {self.queries.shape[1]}.")
-        results = []
-        for index, (maps, rig) in enumerate(tokens.calibrated()):
-            sights = self.sights(maps, rig, tokens.stride, depths[index] if depths else None, depth_step)
-            results.append(self._encode(maps, sights, previous[index] if previous else None))
-        return torch.stack(results).permute(0, 3, 1, 2)
+        seen = project_pillars(tokens, self.grid, _stacked_depths(depths, tokens), depth_step)
+        x, history = self.queries.expand(batch, -1, -1), self._history(previous, batch)
+        positions = (self.row_positions + self.column_positions).flatten(0, 1)
+        own_cell = self.grid.in_cells(self.grid.centres(x.device)).expand(batch, -1, -1)
+        for layer in self.layers:
+            assert isinstance(layer, _Layer)
+            x = x + layer.output(layer.gather(layer.norm(x + positions), tokens, seen))
+            if layer.temporal is not None:
+                x = x + layer.temporal(x, history, own_cell)
+            x = x + layer.feed_forward(x)
+        return self.norm(x).unflatten(1, (side, side)).permute(0, 3, 1, 2)
 
     def sights(
         self, maps: list[Tensor], rig: CameraRig, stride: int, depths: list[Tensor] | None, step: float
     ) -> list[Sight]:
-        centres, (low, high) = self.grid.centres(maps[0].device), self.grid.heights
-        heights = low + (torch.arange(_PILLAR, device=centres.device) + 0.5) * ((high - low) / _PILLAR)
-        pillars = F.pad(centres, (0, 1))[:, None] + F.pad(heights[:, None], (2, 0))
-        pixels, visible = (x.unflatten(1, (-1, _PILLAR)) for x in rig.project(pillars.flatten(0, 1)))
-        sights = []
+        """For one sample's maps [rows, columns, dim], the cells that each camera sees, and where."""
+        tokens, sights = CameraTokens.from_maps([maps], [rig], stride), []
+        seen = project_pillars(tokens, self.grid, _stacked_depths(depths and [depths], tokens), step)
         for camera, view in enumerate(maps):
-            cells = visible[camera].any(1).nonzero()[:, 0]
-            anchors = map_coordinates(pixels[camera, cells], view, stride).clamp(-3, 3)
-            gate = visible[camera, cells].float()
-            if depths is not None and len(cells):
-                depth = depths[camera]
-                distance = (pillars[cells] - rig.ego_from_camera[camera, :3, 3].to(pillars)).norm(dim=-1)
-                at = torch.cat([distance[..., None] * (2 / step / depth.shape[2]) - 1, anchors], -1)
-                chance = F.grid_sample(depth[None, None], at[None, None], align_corners=False)[0, 0, 0]
-                gate = gate * chance * (2 * _PILLAR)  # undoes the attention's averaging over the pillar
-            sights.append(Sight(cells, anchors, gate))
+            cells, anchors, gate = (field[seen.images == camera] for field in seen[1:])
+            sights.append(
+                Sight(cells, (2 * anchors + 1) / anchors.new_tensor([view.shape[1], len(view)]) - 1, gate)
+            )
         return sights
 
-    def _encode(self, maps: list[Tensor], sights: list[Sight], previous: Tensor | None) -> Tensor:
-        side, x = self.grid.side, self.queries
-        positions = (self.row_positions + self.column_positions).flatten(0, 1)
-        history = x.new_zeros(side, side, x.shape[1]) if previous is None else previous.permute(1, 2, 0)
-        own_cell = self.grid.centres(x.device)[:, None] / self.grid.reach
-        for layer in self.layers:
-            assert isinstance(layer, _Layer)
-            x = x + layer.output(layer.gather(layer.norm(x + positions), maps, sights))
-            if layer.temporal is not None:
-                x = x + layer.temporal(x, history, own_cell)
-            x = x + layer.feed_forward(x)
-        return self.norm(x).unflatten(0, (side, side))
+    def _history(self, previous: Tensor | Sequence[Tensor | None] | None, batch: int) -> Tensor:
+        """[batch, y, x, dim]."""
+        shape = (self.queries.shape[1], self.grid.side, self.grid.side)
+        if not isinstance(previous, Tensor):
+            empty = self.queries.new_zeros(shape)
+            grids = [empty if own is None else own for own in previous or ()]
+            previous = torch.stack(grids) if grids else empty.expand(batch, *shape)
+        if previous.shape != (batch, *shape):
+            raise InputError(f"previous must be {[batch, *shape]}, not {list(previous.shape)}.")
+        return previous.permute(0, 2, 3, 1)
+
+
+def _stacked_depths(
+    depths: Tensor | Sequence[Sequence[Tensor]] | None, tokens: CameraTokens
+) -> Tensor | None:
+    if isinstance(depths, Tensor):
+        if depths.shape[:-1] != tokens.features.shape[:-1]:
+            raise InputError(
+                f"depths must be {[*tokens.features.shape[:-1], 'bins']}, not {list(depths.shape)}."
+            )
+        return tokens.without_padding(depths)
+    return into_slots([view[None] for own in depths for view in own], tokens.grids) if depths else None

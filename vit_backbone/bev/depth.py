@@ -1,15 +1,14 @@
 """A distribution over distance for each token, supervised by the boxes alone."""
 
 from dataclasses import replace
+from functools import reduce
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..fast.linear import QuickLinear
-from ..geometry.boxes import ray_distances
-from ..multicam.tokens import CameraTokens, flatten, token_rays
+from ..multicam.tokens import CameraTokens
+from .targets import Targets, in_box_axes
 
 _MARGIN = 0.5  # metres added to a box's size, so that a thin one still meets some token's ray
 
@@ -35,48 +34,59 @@ class DepthNet(nn.Module):
     def distances(self, device: torch.device) -> Tensor:
         return (torch.arange(self.bins, device=device) + 0.5) * self.step
 
-    def forward(self, tokens: CameraTokens) -> tuple[CameraTokens, list[list[Tensor]]]:
-        """The features, and for each camera the log-probabilities [rows, columns, bins + 1]."""
-        features, depths = [], []
-        for maps in tokens.maps:
-            batches = [torch.stack(maps)] if len({m.shape for m in maps}) == 1 else [m[None] for m in maps]
-            mixed = [self._mix(batch) for batch in batches]
-            features.append([view for x in mixed for view in self.features(x)])
-            depths.append([view for x in mixed for view in self.logits(x).float().log_softmax(-1)])
-        return replace(tokens, maps=features), depths
+    def forward(self, tokens: CameraTokens) -> tuple[CameraTokens, Tensor]:
+        """New features, and log-probabilities [batch, cameras, rows, columns, bins + 1]."""
+        x = tokens.features
+        for mixer in self.mixers:  # padding is zeroed, which is what a convolution sees past an edge
+            x = tokens.without_padding(
+                x + mixer(x.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).view_as(x)
+            )
+        x = self.norm(x)
+        return replace(tokens, features=tokens.without_padding(self.features(x))), self.logits(
+            x
+        ).float().log_softmax(-1)
 
-    def _mix(self, maps: Tensor) -> Tensor:
-        x = maps.permute(0, 3, 1, 2)
-        for mixer in self.mixers:
-            x = x + mixer(x)
-        return self.norm(x.permute(0, 2, 3, 1))
-
-    def loss(self, tokens: CameraTokens, depths: list[list[Tensor]], boxes: list[np.ndarray]) -> Tensor:
-        predicted = torch.cat([flatten(maps) for maps in depths])
-        distance = torch.cat([self._targets(tokens, i, values) for i, values in enumerate(boxes)]).to(
-            predicted
-        )
-        on_object = distance < self.bins * self.step
-        errors = (self.distances(predicted.device) - distance[on_object, None]) / (0.6 * self.step)
-        soft = F.pad((-0.5 * errors**2).softmax(-1), (0, 1))
+    def loss(self, tokens: CameraTokens, log_depths: Tensor, targets: Targets) -> Tensor:
+        distance = object_distances(tokens, targets)
+        on_object = (distance < self.bins * self.step) & tokens.real
+        distance = distance.where(on_object, 0)
+        errors = (self.distances(distance.device) - distance[..., None]) / (0.6 * self.step)
+        soft = (-0.5 * errors**2).clamp(min=-40).softmax(-1)
         # A near object covers many tokens. Weighting by distance gives far ones their share.
-        weight = distance[on_object] / distance[on_object].sum().clamp(min=1)
-        objects = -(weight * (soft * predicted[on_object]).sum(-1)).sum()
-        return objects - 3 * (predicted[:, -1] * ~on_object).mean()
+        objects = (distance * (soft * log_depths[..., :-1]).sum(-1)).sum() / distance.sum().clamp(min=1)
+        nothing = (log_depths[..., -1] * (tokens.real & ~on_object)).sum() / sum(tokens.lengths)
+        return -objects - 3 * nothing
 
-    def _targets(self, tokens: CameraTokens, sample: int, values: np.ndarray) -> Tensor:
-        maps, rig = tokens.calibrated()[sample]
-        grown = values[:, :7] + np.array([0, 0, 0, _MARGIN, _MARGIN, _MARGIN, 0])
-        targets = []
-        for camera, view in enumerate(maps):
-            origin, rays = (x.cpu().numpy() for x in token_rays(rig, camera, view, tokens.stride))
-            rays = rays.reshape(-1, 3)
-            ahead = grown[(grown[:, :3] - origin) @ rays.mean(0) > -grown[:, 3]]
-            distance = np.full(len(rays), np.inf)
-            if len(ahead):
-                entry = ray_distances(origin, rays, ahead)
-                to_centre = np.linalg.norm(ahead[entry.argmin(1), :2] - origin[:2], axis=1)
-                along = to_centre / np.linalg.norm(rays[:, :2], axis=1).clip(1e-3)
-                distance = np.where(np.isfinite(entry.min(1)), along, np.inf)
-            targets.append(torch.from_numpy(distance))
-        return torch.cat(targets)
+
+@torch.no_grad()
+def object_distances(tokens: CameraTokens, targets: Targets) -> Tensor:
+    """[batch, cameras, rows, columns]: the distance along each token's ray to the centre of its box.
+
+    That is the first box that the ray hits. The distance is infinite where there is none.
+    """
+    rays, origins = tokens.rays().flatten(2, 3)[..., None, :], tokens.calibration.origins[:, :, None, None]
+    entries, to_centres = [], []
+    for boxes, _, real in targets.chunks():
+        boxes = boxes[:, None, None]  # the axes are the batch, the cameras, the rays and the boxes
+        entry, first = (
+            _entry_distances(origins, rays, boxes).where(real[:, None, None], torch.inf).min(-1, True)
+        )
+        entries.append(entry)
+        to_centres.append((boxes[..., :2] - origins[..., :2])[:, :, 0].norm(dim=-1).gather(2, first[..., 0]))
+    entry, first = torch.cat(entries, -1).min(-1, keepdim=True)
+    along = torch.stack(to_centres, -1).gather(-1, first) / rays[..., :2].norm(dim=-1).clamp(min=1e-3)
+    return along.where(entry.isfinite(), torch.inf).view(tokens.features.shape[:4])
+
+
+def _entry_distances(origins: Tensor, rays: Tensor, boxes: Tensor) -> Tensor:
+    """How far each ray goes before it enters each box, or infinity."""
+    offsets = origins - boxes[..., :3]
+    starts, steps = (*in_box_axes(offsets, boxes), offsets[..., 2]), (*in_box_axes(rays, boxes), rays[..., 2])
+    enters, leaves = [], []
+    for start, step, size in zip(starts, steps, boxes[..., 3:6].unbind(-1)):
+        slowness = 1 / step.where(step.abs() > 1e-9, 1e-9)
+        middle, half = -start * slowness, (size + _MARGIN) / 2 * slowness.abs()
+        enters.append(middle - half)
+        leaves.append(middle + half)
+    enter, leave = reduce(torch.maximum, enters), reduce(torch.minimum, leaves)
+    return enter.where((enter <= leave) & (enter > 0), torch.inf)

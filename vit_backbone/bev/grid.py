@@ -9,11 +9,18 @@ from torch import Tensor
 
 from .. import limits
 from ..errors import InputError
+from ..tensors import upload
 
 
 @dataclass(frozen=True)
 class BEVGrid:
-    """Square cells from -`reach` to `reach` metres. A BEV map is [channels, y, x]: both axes ascend."""
+    """A square of square cells round the car. A BEV map is [channels, y, x]: both axes ascend.
+
+    Args:
+        reach: Metres from the car to each side of the square.
+        cell: A cell's side in metres.
+        heights: The lowest and highest z that the view transforms look at.
+    """
 
     reach: float = 51.2
     cell: float = 0.8
@@ -38,10 +45,18 @@ class BEVGrid:
         xy = ((points[..., :2] + self.reach) / self.cell).floor().long()
         return xy[..., 1] * self.side + xy[..., 0], ((xy >= 0) & (xy < self.side)).all(-1)
 
+    def in_cells(self, xy: Tensor) -> Tensor:
+        """Metres [..., 2] to a map's column and row, whose whole numbers are the centres of cells."""
+        return (xy + self.reach) / self.cell - 0.5
+
     def align(self, old: Tensor, old_from_new: np.ndarray | Tensor) -> Tensor:
-        """An earlier map [channels, y, x], resampled into today's ego frame. Unseen ground is zero."""
-        centres = self.centres(old.device)
-        matrix = torch.as_tensor(old_from_new).to(centres)
-        there = (centres[:, None] * matrix[:2, :2]).sum(-1) + matrix[:2, 3]
-        at = there.view(1, self.side, self.side, 2) / self.reach
-        return F.grid_sample(old[None].float(), at, align_corners=False)[0].to(old.dtype)
+        """Earlier maps [(batch,) channels, y, x], resampled into today's ego frame. Unseen ground is zero.
+
+        `old_from_new` is [(batch,) 4, 4].
+        """
+        matrix = upload(torch.as_tensor(old_from_new), old.device, torch.float32).reshape(-1, 1, 4, 4)
+        there = (self.centres(old.device)[:, None] * matrix[..., :2, :2]).sum(-1) + matrix[..., :2, 3]
+        maps = old.float().reshape(-1, *old.shape[-3:])
+        at = there.view(-1, self.side, self.side, 2).expand(len(maps), -1, -1, -1) / self.reach
+        aligned = F.grid_sample(maps, at, align_corners=False).to(old.dtype)
+        return aligned if old.ndim == 4 else aligned[0]

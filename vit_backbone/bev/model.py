@@ -10,19 +10,21 @@ from torch import Tensor, nn
 
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
+from ..geometry.visibility import in_view
 from ..multicam.backbones import ImageBackbone
 from ..multicam.encoder import MultiCameraEncoder
 from ..multicam.tokens import CameraTokens
+from ..tensors import upload
 from .augmentation import fit
-from .box_code import Targets
 from .centre_head import CentreHead
 from .cross_attention import BEVCrossAttention
 from .depth import DepthNet
 from .grid import BEVGrid
 from .lift_splat import lift_splat
 from .query_head import QueryHead
-from .segmentation_head import SegmentationHead
+from .segmentation_head import VEHICLES, SegmentationHead
 from .spec import BEVSpec
+from .targets import Targets
 
 MAX_BOXES = 300
 _MIN_SCORE = 0.01
@@ -82,63 +84,60 @@ class BEVModel(nn.Module):
 
     def forward(self, frames: Sequence[Frame], previous: History = None) -> Tensor:
         """The BEV features [batch, dim, y, x] that the heads read."""
-        return self.trunk(self._view(frames, previous)[0])
+        history = self._history(frames, previous)
+        return self.trunk(self.view_transform(*self.camera_features(frames), history))
 
     def loss(self, frames: Sequence[Frame], previous: History = None) -> dict[str, Tensor]:
-        bev, tokens, depths = self._view(frames, previous)
-        bev = self.trunk(bev)
-        known = [frame.annotations for frame in frames]
-        known = [own[np.isin(own.labels, self.spec.classes) & (own.points != 0)] for own in known]
-        losses = self.head.loss(bev, [self._targets(boxes, bev.device) for boxes in known])
-        losses["loss_depth"] = self.depth.loss(tokens, depths, [boxes.values for boxes in known])
+        history = self._history(frames, previous)
+        tokens, log_depths = self.camera_features(frames)
+        bev = self.trunk(self.view_transform(tokens, log_depths, history))
+        seen = [frame.annotations[frame.annotations.points != 0] for frame in frames]
+        seen = [boxes[in_view(rig, boxes.values)] for boxes, rig in zip(seen, tokens.rigs or ())]
+        targets = Targets.of(seen, self.spec.classes, bev.device)
+        losses = self.head.loss(bev, targets) | {"loss_depth": self.depth.loss(tokens, log_depths, targets)}
         if self.segmentation is not None:
-            losses["loss_vehicles"] = self.segmentation.loss(bev, [frame.annotations for frame in frames])
+            losses["loss_vehicles"] = self.segmentation.loss(bev, Targets.of(seen, VEHICLES, bev.device))
         return losses
 
     @torch.no_grad()
     def detect(self, frames: Sequence[Frame], previous: History = None) -> list[Prediction]:
         bev = self(frames, previous)
         masks = None if self.segmentation is None else self.segmentation(bev).sigmoid().cpu().numpy()
-        results = []
-        for index, found in enumerate(self.head.detect(bev, MAX_BOXES)):
-            values, labels, scores = (column[found.scores > _MIN_SCORE].cpu().numpy() for column in found)
-            boxes = Boxes.of(values, np.array(self.spec.classes)[labels], scores)
+        found, results = [field.cpu().numpy() for field in self.head.detect(bev, MAX_BOXES)], []
+        for index, (values, labels, scores) in enumerate(zip(*found)):
+            kept = scores > _MIN_SCORE
+            boxes = Boxes.of(values[kept], np.array(self.spec.classes)[labels[kept]], scores[kept])
             results.append(Prediction(boxes, None if masks is None else masks[index], self.grid))
         return results
 
-    def see(self, frames: Sequence[Frame]) -> tuple[CameraTokens, list[list[Tensor]]]:
-        """Each camera's features, and its log-probabilities over distance."""
+    def camera_features(self, frames: Sequence[Frame]) -> tuple[CameraTokens, Tensor]:
+        """Each token's features, and its log-probabilities over distance."""
         return self.depth(self.encoder.encode_frames([fit(frame, self.spec.image_size) for frame in frames]))
 
-    def view(
-        self, tokens: CameraTokens, log_depths: list[list[Tensor]], history: list[Tensor | None] | None = None
+    def view_transform(
+        self, tokens: CameraTokens, log_depths: Tensor, history: Tensor | None = None
     ) -> Tensor:
-        """The view transform."""
-        depths = [[view[..., :-1].exp() for view in sample] for sample in log_depths]
+        """From the cameras to the grid [batch, dim, y, x]."""
+        depths = log_depths[..., :-1].exp()
         if self.attention is None:
-            return lift_splat(tokens, depths, self.depth.distances(depths[0][0].device), self.grid)
+            return lift_splat(tokens, depths, self.depth.distances(depths.device), self.grid)
         return self.attention(tokens, history, depths if self.spec.depth_guided else None, self.depth.step)
 
-    def _view(
-        self, frames: Sequence[Frame], previous: History
-    ) -> tuple[Tensor, CameraTokens, list[list[Tensor]]]:
-        history = [self._history(*pair) for pair in zip(frames, previous, strict=True)] if previous else None
-        tokens, log_depths = self.see(frames)
-        return self.view(tokens, log_depths, history), tokens, log_depths
-
-    def _history(self, frame: Frame, before: Frame | None) -> Tensor | None:
-        if not self.spec.temporal or before is None or before.scene != frame.scene:
+    def _history(self, frames: Sequence[Frame], previous: History) -> Tensor | None:
+        """Each sample's previous grid in its present ego frame, or zeros."""
+        if not self.spec.temporal or not previous:
             return None
-        if frame.world_from_ego is None or before.world_from_ego is None:
+        samples, earlier, motions = [], [], []
+        for index, (frame, before) in enumerate(zip(frames, previous, strict=True)):
+            if before is None or before.scene != frame.scene:
+                continue
+            if frame.world_from_ego is not None and before.world_from_ego is not None:
+                samples.append(index)
+                earlier.append(before)
+                motions.append(np.linalg.inv(before.world_from_ego) @ frame.world_from_ego)
+        if not samples:
             return None
-        # Autocast would cache these no-gradient weight casts, and the main pass would then not learn.
         with torch.no_grad():
-            old = self._view([before], None)[0][0]
-        torch.clear_autocast_cache()
-        return self.grid.align(old, np.linalg.inv(before.world_from_ego) @ frame.world_from_ego)
-
-    def _targets(self, boxes: Boxes, device: torch.device) -> Targets:
-        values = torch.tensor(boxes.values, dtype=torch.float32, device=device)
-        labels = [self.spec.classes.index(label) for label in boxes.labels]
-        _, inside = self.grid.index(values)
-        return Targets(values[inside], torch.tensor(labels, dtype=torch.long, device=device)[inside])
+            old = self.grid.align(self.view_transform(*self.camera_features(earlier)), np.stack(motions))
+        torch.clear_autocast_cache()  # or the main pass would reuse casts that have no gradient
+        return old.new_zeros(len(frames), *old.shape[1:]).index_copy(0, upload(samples, old.device), old)

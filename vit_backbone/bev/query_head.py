@@ -1,13 +1,16 @@
 """Boxes from object queries, trained by Hungarian matching, as in DETR3D and BEVFormer."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
-from .box_code import CODE, Detections, Targets, code_errors, decode
+from ..tensors import upload
+from .box_code import CODE, Detections, code_errors, decode, encode, pick
 from .deformable import DeformableSampling, feed_forward
 from .grid import BEVGrid
+from .targets import Targets
 
 _HEADS = 4
 _METRES_PER_UNIT = 4.0  # of a layer's step, so that a query reaches a box in few updates
@@ -17,7 +20,7 @@ class _Layer(nn.Module):
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.LayerNorm(dim) for _ in range(3))
-        self.attention = nn.MultiheadAttention(dim, _HEADS)
+        self.attention = nn.MultiheadAttention(dim, _HEADS, batch_first=True)
         self.sampling = DeformableSampling(dim, _HEADS, 1, 4)
         self.output = nn.Linear(dim, dim)
         self.feed_forward = feed_forward(dim)
@@ -27,7 +30,7 @@ class _Layer(nn.Module):
         nn.init.zeros_(self.regress.weight)
 
     def forward(self, x: Tensor, position: Tensor, at: Tensor, bev: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        x = x + self.output(self.sampling(self.norms[0](x) + position, bev, at[:, None]))
+        x = x + self.output(self.sampling.around(self.norms[0](x) + position, bev, at))
         seen = self.norms[1](x)
         x = x + self.attention(seen + position, seen + position, seen, need_weights=False)[0]
         x = x + self.feed_forward(x)
@@ -52,34 +55,44 @@ class QueryHead(nn.Module):
         self.position = nn.Sequential(nn.Linear(2, dim), nn.GELU(), nn.Linear(dim, dim))
         self.layers = nn.ModuleList(_Layer(dim, classes) for _ in range(layers))
 
-    def forward(self, bev: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """One map [dim, y, x] to each layer's logits and box codes."""
-        x, xy, outputs = self.content, self.start * self.grid.reach, []
+    def forward(self, bev: Tensor) -> tuple[Tensor, Tensor]:
+        """Every layer's logits [layers, batch, queries, classes] and box codes [..., CODE]."""
+        x, xy = (start.expand(len(bev), -1, -1) for start in (self.content, self.start * self.grid.reach))
+        all_logits, codes = [], []
         for layer in self.layers:
-            at = xy / self.grid.reach
-            x, logits, code = layer(x, self.position(at), at, bev.permute(1, 2, 0))
-            xy = xy + code[:, :2] * _METRES_PER_UNIT
-            outputs.append((logits, torch.cat([xy, code[:, 2:]], 1)))
+            position = self.position((xy / self.grid.reach).to(x.dtype))
+            x, logits, code = layer(x, position, self.grid.in_cells(xy), bev.permute(0, 2, 3, 1))
+            xy = xy + code[..., :2] * _METRES_PER_UNIT
+            all_logits.append(logits)
+            codes.append(torch.cat([xy, code[..., 2:]], -1))
             xy = xy.detach()
-        return outputs
+        return torch.stack(all_logits), torch.stack(codes)
 
-    def loss(self, bev: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        class_loss = box_loss = self.start.new_zeros(())
-        for sample, (boxes, labels) in zip(bev, targets):
-            for logits, codes in self(sample):
-                positive, negative = _focal(logits)
-                gain = (positive - negative)[:, labels]
-                cost = 2 * gain + 0.25 * (codes[:, None, :2] - boxes[:, :2]).abs().sum(-1)
-                queries, matched = linear_sum_assignment(cost.detach().nan_to_num().cpu().numpy())
-                class_loss = class_loss + negative.sum() + gain[queries, matched].sum()
-                box_loss = box_loss + code_errors(codes[queries], boxes[matched]).sum()
-        count = max(sum(len(target.labels) for target in targets), 1) * len(self.layers)
+    def loss(self, bev: Tensor, targets: Targets) -> dict[str, Tensor]:
+        logits, codes = self(bev)
+        positive, negative = _focal(logits)
+        gain = (positive - negative).gather(3, targets.labels[:, None].expand(*logits.shape[:3], -1))
+        apart = (codes[..., None, :2] - targets.boxes[:, None, :, :2]).detach().abs().sum(-1)
+        real = targets.mask & self.grid.index(targets.boxes)[1]
+        queries = _match((2 * gain.detach() + 0.25 * apart).nan_to_num(), real)
+        matched, queries = queries >= 0, queries.clamp(min=0)
+        class_loss = negative.sum() + (gain.gather(2, queries[:, :, None])[:, :, 0] * matched).sum()
+        box_loss = (code_errors(pick(codes, queries), encode(targets.boxes)) * matched).sum()
+        count = real.sum().clamp(min=1) * len(self.layers)
         return {"loss_class": 2 * class_loss / count, "loss_box": 0.25 * box_loss / count}
 
-    def detect(self, bev: Tensor, limit: int) -> list[Detections]:
-        results = []
-        for sample in bev:
-            logits, codes = self(sample)[-1]
-            scores, index = logits.sigmoid().flatten().topk(min(limit, logits.numel()))
-            results.append(Detections(decode(codes[index // self.classes]), index % self.classes, scores))
-        return results
+    def detect(self, bev: Tensor, limit: int) -> Detections:
+        logits, codes = (layers[-1] for layers in self(bev))
+        scores, index = logits.sigmoid().flatten(1).topk(min(limit, logits[0].numel()))
+        return Detections(decode(pick(codes, index // self.classes)), index % self.classes, scores)
+
+
+def _match(costs: Tensor, real: Tensor) -> Tensor:
+    """For costs [layers, batch, queries, K], each real box's query, or -1. All are read back at once."""
+    on_host = costs.where(real[:, None], torch.nan).cpu().numpy()
+    assigned = np.full((*costs.shape[:2], costs.shape[3]), -1)
+    for index in np.ndindex(*costs.shape[:2]):
+        (boxes,) = np.nonzero(~np.isnan(on_host[index][0]))
+        queries, matched = linear_sum_assignment(on_host[index][:, boxes])
+        assigned[index][boxes[matched]] = queries
+    return upload(torch.from_numpy(assigned), costs.device)

@@ -5,20 +5,27 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..geometry.boxes import Boxes, contains
+from ..geometry.boxes import Boxes
 from .grid import BEVGrid
+from .targets import Targets, in_box_axes
 
 VEHICLES = ("car", "truck", "bus", "trailer", "construction_vehicle", "motorcycle", "bicycle")
 
 
+def footprints(targets: Targets, grid: BEVGrid) -> Tensor:
+    """Bool [batch, y, x]: the cells whose centre lies under a box."""
+    centres, covered = grid.centres(targets.boxes.device), []
+    for boxes, _, real in targets.chunks():
+        boxes = boxes[:, :, None]
+        along, across = in_box_axes(centres - boxes[..., :2], boxes)
+        inside = (along.abs() <= boxes[..., 3] / 2) & (across.abs() <= boxes[..., 4] / 2)
+        covered.append((inside & real[..., None]).any(1))
+    return torch.stack(covered).any(0).unflatten(1, (grid.side, grid.side))
+
+
 def vehicle_mask(boxes: Boxes, grid: BEVGrid) -> np.ndarray:
     """[y, x]: the cells whose centre lies under a vehicle that was not wholly hidden."""
-    centres, mask = grid.centres().numpy(), np.zeros(grid.side**2, bool)
-    for box in boxes.values[np.isin(boxes.labels, VEHICLES) & (boxes.points != 0)]:
-        radius = box[3:5].max()
-        near = (np.abs(centres[:, 0] - box[0]) < radius) & (np.abs(centres[:, 1] - box[1]) < radius)
-        mask[near] |= contains(box[None], centres[near])[:, 0]
-    return mask.reshape(grid.side, grid.side)
+    return footprints(Targets.of([boxes[boxes.points != 0]], VEHICLES, torch.device("cpu")), grid)[0].numpy()
 
 
 class SegmentationHead(nn.Module):
@@ -31,7 +38,6 @@ class SegmentationHead(nn.Module):
         """Logits [batch, y, x], offset so that training starts from mostly empty ground."""
         return self.layers(bev)[:, 0].float() - 3
 
-    def loss(self, bev: Tensor, boxes: list[Boxes]) -> Tensor:
-        logits = self(bev)
-        target = torch.from_numpy(np.stack([vehicle_mask(own, self.grid) for own in boxes])).to(logits)
-        return 10 * F.binary_cross_entropy_with_logits(logits, target, pos_weight=logits.new_tensor(2.0))
+    def loss(self, bev: Tensor, vehicles: Targets) -> Tensor:
+        logits, target = self(bev), footprints(vehicles, self.grid).float()
+        return 10 * F.binary_cross_entropy_with_logits(logits, target, weight=1 + target)

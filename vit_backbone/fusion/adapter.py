@@ -4,20 +4,25 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import InputError
 from ..fast.linear import QuickLinear
+from ..tensors import upload
 from .sequence import TokenSequence
 
 Stream = Tensor | Sequence[Tensor | None]
 
 
 class TokenAdapter(nn.Module):
-    """Projects each stream to `dim` and adds its type embedding. `inputs` maps names to widths.
+    """Joins named streams into one sequence: each is projected to `dim`, and gets its type embedding.
 
-    `unchanged` streams, such as a language model's own embeddings, get neither. `causal` streams are the
-    ones that the prefix pattern keeps causal: by default "action" or "actions".
+    Args:
+        dim: The sequence's width.
+        inputs: Each stream's name and width, in the sequence's order.
+        padding: The side on which shorter samples are padded, "right" or "left".
+        causal: The streams that the prefix pattern keeps causal; by default "action" or "actions".
+        unchanged: Streams that get no projection and no type, such as a language model's own embeddings.
+        max_length: A longer sequence is refused.
     """
 
     def __init__(
@@ -131,7 +136,7 @@ class TokenAdapter(nn.Module):
                 f"The mask of stream {name!r} must be a bool tensor {list(x.shape[:-1])}, True for real "
                 f"tokens, not {_described(mask)}."
             )
-        return x.flatten(1, -2), mask.flatten(1).to(x.device, torch.bool)
+        return x.flatten(1, -2), upload(mask.flatten(1), x.device, torch.bool)
 
     def _from_list(self, name: str, samples: Sequence[Tensor | None], like: Tensor) -> tuple[Tensor, Tensor]:
         rows = [like.new_zeros(0, self.inputs[name]) if x is None else x for x in samples]
@@ -139,8 +144,12 @@ class TokenAdapter(nn.Module):
             raise InputError(f"Stream {name!r} is an empty list. Give a tensor or None for each sample.")
         for x in rows:
             self._check(name, x, (2,), "or None for each sample, [length, ")
-        flags = [x.new_ones(len(x), dtype=torch.bool) for x in rows]
-        return pad_sequence(rows, batch_first=True), pad_sequence(flags, batch_first=True)
+        lengths = torch.tensor([len(x) for x in rows])
+        mask = torch.arange(int(lengths.max())) < lengths[:, None]
+        starts = (lengths.cumsum(0) - lengths)[:, None]
+        places = (starts + torch.arange(mask.shape[1])) * mask  # padding repeats the first token
+        joined = torch.cat(rows)
+        return joined[upload(places, joined.device)], upload(mask, joined.device)
 
     def _check(self, name: str, x: Tensor, ranks: tuple[int, ...], form: str) -> None:
         width = self.inputs[name]

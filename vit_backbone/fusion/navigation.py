@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..tensors import upload
 
 COMMANDS = ("right", "left", "straight")  # by UniAD's and VAD's codes 0, 1 and 2
 _WAVELENGTHS = (4.0, 16.0, 64.0, 256.0, 1024.0)  # of a route's metres, and of its points' order
@@ -21,7 +22,7 @@ class CommandEncoder(nn.Module):
     def forward(self, commands: str | Sequence[str | int] | Tensor) -> Tensor:
         given = commands.tolist() if isinstance(commands, Tensor) else commands
         codes = [_code(command) for command in ([given] if isinstance(given, str | int) else given)]
-        return self.embedding(torch.tensor(codes, device=self.embedding.weight.device))[:, None]
+        return self.embedding(upload(codes, self.embedding.weight.device))[:, None]
 
 
 def _code(command: str | int) -> int:
@@ -45,7 +46,11 @@ class _NumberEncoder(nn.Module):
 
     def _encode(self, values: Tensor) -> Tensor:
         weight = next(self.parameters())
-        return self.mlp(self._features(values.to(weight.device, torch.float32)).to(weight.dtype))
+        self._check(values)  # before the move: on a GPU, reading the answer would wait
+        return self.mlp(self._features(upload(values, weight.device, torch.float32)).to(weight.dtype))
+
+    def _check(self, values: Tensor) -> None:
+        raise NotImplementedError
 
     def _features(self, values: Tensor) -> Tensor:
         raise NotImplementedError
@@ -57,14 +62,16 @@ class RouteEncoder(_NumberEncoder):
     def __init__(self, dim: int = 32) -> None:
         super().__init__(6 * len(_WAVELENGTHS), dim)
 
-    def _features(self, values: Tensor) -> Tensor:
+    def _check(self, values: Tensor) -> None:
         if values.ndim != 3 or values.shape[2] != 2 or not values.isfinite().all():
             raise InputError(
                 f"A route must be finite x and y, [batch, points, 2], not {list(values.shape)}. "
                 "For routes of different lengths, give a list of [points, 2]."
             )
+
+    def _features(self, values: Tensor) -> Tensor:
         order = torch.arange(values.shape[1], device=values.device).expand(len(values), -1)
-        angles = torch.cat([values, order[..., None]], 2)[..., None] / values.new_tensor(_WAVELENGTHS)
+        angles = torch.cat([values, order[..., None]], 2)[..., None] / upload(_WAVELENGTHS, values.device)
         return torch.cat([(2 * torch.pi * angles).sin(), (2 * torch.pi * angles).cos()], 3).flatten(2)
 
 
@@ -80,10 +87,12 @@ class EgoStateEncoder(_NumberEncoder):
         super().__init__(len(scales), dim)
         self.register_buffer("scales", torch.tensor(scales, dtype=torch.float32))
 
-    def _features(self, values: Tensor) -> Tensor:
+    def _check(self, values: Tensor) -> None:
         if values.shape[1:] != self.scales.shape or not values.isfinite().all():
             raise InputError(
                 f"The ego state must be finite, [batch, {len(self.scales)}], not {list(values.shape)}. "
                 "Where it is unknown, give a list with None for that sample."
             )
+
+    def _features(self, values: Tensor) -> Tensor:
         return (values / self.scales)[:, None]

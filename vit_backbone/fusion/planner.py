@@ -72,15 +72,17 @@ class Planner(nn.Module):
         self, frames: Sequence[Frame], commands: Sequence[str | int], states: Sequence[np.ndarray | None]
     ) -> Tensor:
         """Waypoints [batch, 6, 2] in the ego frame, 0.5 s apart. A state may be None."""
-        return self._plan(self._see(frames), commands, states)
+        return self._plan(self._visual_streams(frames), commands, states)
 
     def alternatives(self, frame: Frame, commands: Sequence[str], state: np.ndarray | None) -> Tensor:
         """One frame's waypoints under each command, for one pass of the backbone."""
         count = len(commands)
-        seen: dict[str, Stream] = {name: [own[0]] * count for name, own in self._see([frame]).items()}
+        seen: dict[str, Stream] = {
+            name: [own[0]] * count for name, own in self._visual_streams([frame]).items()
+        }
         return self._plan(seen, commands, [state] * count)
 
-    def _see(self, frames: Sequence[Frame]) -> dict[str, Stream]:
+    def _visual_streams(self, frames: Sequence[Frame]) -> dict[str, Stream]:
         if self.encoder is None:
             assert self.blind_query is not None
             return {"query": self.blind_query.expand(len(frames), -1, -1)}

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..limits import CAMERAS as MAX_CAMERAS
-from .lens import Lens
+from ..tensors import upload
+from .cameras import Cameras
+from .lens import Lens, stack_lenses
 from .poses import numbers, rigid
 
 Size = tuple[int, int]
@@ -36,9 +38,14 @@ def _intrinsics(value: Any, name: str) -> np.ndarray:
 
 
 class CameraRig:
-    """Cameras by name, each with 3x3 intrinsics, a 4x4 pose, an image (height, width) and a lens.
+    """Cameras by name. A rig never changes. Its methods run in at least float32, on their argument's device.
 
-    A rig is never changed in place. Its methods run in at least float32, on their argument's device.
+    Args:
+        names: One for each camera, all different.
+        intrinsics: [cameras, 3, 3], in pixels.
+        ego_from_camera: [cameras, 4, 4] rigid transforms, in metres.
+        sizes: Each image's (height, width).
+        lenses: Each camera's distortion; by default none.
     """
 
     def __init__(
@@ -82,18 +89,14 @@ class CameraRig:
                 f"points must be [P, 3], not {list(points.shape)}. For boxes, pass boxes[:, :3]."
             )
         points = points.to(torch.promote_types(points.dtype, torch.float32))
-        local = _affine(self.ego_from_camera.inverse()[:, None, :3].to(points), points)
-        planes, seen = zip(*(lens.project(own) for lens, own in zip(self.lenses, local)))
-        pixels = _affine(self.intrinsics[:, None, :2].to(points), torch.stack(planes))
-        edges = pixels.new_tensor(self.sizes).flip(1)[:, None] - 0.5
-        return pixels, torch.stack(seen) & ((pixels >= -0.5) & (pixels < edges)).all(-1)
+        pixels, visible = stack_rigs([self], points.device, points.dtype).project(points)
+        return pixels[0], visible[0]
 
     def rays(self, camera: int, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """A camera's centre [3] and unit rays [..., 3] through pixels [..., 2], in the ego frame."""
         pixels = pixels.to(torch.promote_types(pixels.dtype, torch.float32))
-        local = self.lenses[camera].rays(_affine(self.intrinsics[camera].inverse()[:2].to(pixels), pixels))
-        pose = self.ego_from_camera[camera, :3].to(pixels)
-        return pose[:, 3], (pose[:, :3] * local[..., None, :]).sum(-1)
+        own = stack_rigs([self.select([range(len(self))[camera]])], pixels.device, pixels.dtype)
+        return own.origins[0, 0], own.rays(pixels.reshape(-1, 2)).view(*pixels.shape[:-1], 3)
 
     def select(self, cameras: Sequence[int | str]) -> "CameraRig":
         """The rig of these cameras, by index or name, in this order."""
@@ -120,8 +123,23 @@ class CameraRig:
         return rig
 
 
-def _affine(matrix: Tensor, points: Tensor) -> Tensor:
-    """Written without a matrix product, which autocast and TF32 would run in low precision."""
-    columns = points.unbind(-1)
-    rows = [sum((row[..., i] * x for i, x in enumerate(columns)), row[..., -1]) for row in matrix.unbind(-2)]
-    return torch.stack(rows, -1)
+def stack_rigs(
+    rigs: Sequence[CameraRig],
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+    mask: Tensor | None = None,
+) -> Cameras:
+    """Rigs of any lengths as one batch. A camera for which `mask` [batch, cameras] is False sees nothing."""
+    slots = max(map(len, rigs))
+    intrinsics, poses = (torch.eye(n, dtype=torch.float64).repeat(len(rigs), slots, 1, 1) for n in (3, 4))
+    sizes = torch.zeros(len(rigs), slots, 2, dtype=torch.long)
+    for index, rig in enumerate(rigs):
+        intrinsics[index, : len(rig)], poses[index, : len(rig)] = rig.intrinsics, rig.ego_from_camera
+        sizes[index, : len(rig)] = torch.tensor(rig.sizes)
+    k, e, inverse_k, inverse_e = (
+        upload(x, device, dtype) for x in (intrinsics, poses, intrinsics.inverse(), poses.inverse())
+    )
+    lenses = stack_lenses([[*rig.lenses, *[Lens()] * (slots - len(rig))] for rig in rigs], k)
+    return Cameras(
+        k, e, inverse_k, inverse_e, upload(sizes if mask is None else sizes * mask[..., None], device), lenses
+    )

@@ -19,7 +19,7 @@ from ..tensors import capturing
 from .folding import fold_constants
 
 VERSION = "1"
-_OPSET = 20  # the first with a three-dimensional GridSample
+_OPSET = 20
 _TOLERANCE = 2e-3  # of an output's largest value, or of 1
 
 
@@ -43,21 +43,14 @@ class _Detector(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         model, cameras = self.model, len(self.frame.rig)
         frame = replace(self.frame, images=tuple(image / 255 for image in inputs[:cameras]))
-        tokens, log_depths = model.see([frame])
-        bev = memory = model.view(tokens, log_depths)
+        tokens, log_depths = model.camera_features([frame])
+        bev = memory = model.view_transform(tokens, log_depths)
         if model.spec.temporal:
-            bev = model.view(tokens, log_depths, [model.grid.align(*inputs[cameras:])])
+            bev = model.view_transform(tokens, log_depths, model.grid.align(*inputs[cameras:])[None])
         bev = model.trunk(bev)
-        found = model.head.detect(bev, MAX_BOXES)[0]
+        found = [field[0] for field in model.head.detect(bev, MAX_BOXES)]
         vehicles = () if model.segmentation is None else (model.segmentation(bev)[0].sigmoid(),)
         return (*found, *vehicles, *((memory[0],) if model.spec.temporal else ()))
-
-
-def _sample_volume(volume: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> Any:
-    """torch translates only the two-dimensional op. The depth guide uses the default mode and padding."""
-    from onnxscript import opset20
-
-    return opset20.GridSample(volume, grid, align_corners=int(align_corners))
 
 
 def _require(*vits: ViT) -> None:
@@ -66,7 +59,7 @@ def _require(*vits: ViT) -> None:
             raise InputError(f'export needs {name}. In the checkout, run: pip install ".[onnx]"')
     if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 9):
         raise InputError(f"export needs torch 2.9 or later, not {torch.__version__}.")
-    if any(vit.speed != "exact" for vit in vits):
+    if any(not vit.is_exact for vit in vits):
         raise InputError("Only speed='exact' can be exported. Take speed out of the config.")
 
 
@@ -167,7 +160,6 @@ def export_bev(model: BEVModel, frame: Frame, path: PathLike) -> dict[str, Any]:
             input_names=names,
             output_names=outputs,
             opset_version=_OPSET,
-            custom_translation_table={torch.ops.aten.grid_sampler_3d.default: _sample_volume},
             verbose=False,
         )
     return _write(program, detector, [example, other], {"classes": spec.classes, "reach": spec.reach}, path)

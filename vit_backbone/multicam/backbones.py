@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..models.vit import ViT
+from ..vit.images import normalize
 from ..vit.spec import IMAGENET_MEAN, IMAGENET_STD, RGB
 from ..weights.sources import read_checkpoint
 
@@ -28,6 +29,10 @@ class ImageBackbone(nn.Module):
     def shares_work(self) -> bool:
         """Whether the images of a call affect each other, so that a call must be one sample's cameras."""
         return False
+
+    def from_pixels(self, pixels: Tensor, like: Tensor) -> Tensor:
+        """The output for RGB images that are not normalised yet, on the device and in the dtype of `like`."""
+        return self(normalize(pixels, self.mean, self.std, like))
 
 
 class ViTFeatures(ImageBackbone):

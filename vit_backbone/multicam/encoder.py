@@ -1,7 +1,8 @@
 """Images from any set of cameras to tokens of one width."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,13 +10,13 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..fast.linear import QuickLinear
-from ..geometry.frame import Frame, check_sizes
+from ..geometry.frame import Frame
 from ..geometry.rig import NUSCENES_CAMERAS, CameraRig
 from ..models.vit import ViT
-from ..vit.checks import check_images
-from ..vit.images import normalize
+from ..tensors import upload
 from .backbones import ImageBackbone, ViTFeatures
-from .tokens import CameraTokens, flatten, token_rays
+from .inputs import CameraBatch, Images, camera_batch
+from .tokens import CameraTokens, into_slots
 
 _RAY_FREQUENCIES = (1.0, 4.0, 16.0)
 
@@ -23,7 +24,12 @@ _RAY_FREQUENCIES = (1.0, 4.0, 16.0)
 class MultiCameraEncoder(nn.Module):
     """Backbone tokens projected to `dim`, plus an embedding of each camera's name and each token's ray.
 
-    `cameras` lists the names that have an embedding; with `()`, any rig is accepted.
+    Args:
+        backbone: A `ViT`, or an `ImageBackbone`.
+        dim: The width of the tokens that come out.
+        cameras: The names that have an embedding. With `()`, any rig is accepted.
+        rays: Add an embedding of each token's ray in the ego frame. It needs calibration.
+        global_query: Also pool all of a sample's tokens into one, `query`.
     """
 
     def __init__(
@@ -50,82 +56,94 @@ class MultiCameraEncoder(nn.Module):
         )
         self.query = nn.Parameter(0.02 * torch.randn(1, dim)) if global_query else None
         heads = dim // 32 if dim % 32 == 0 else 1
-        self.pool = nn.MultiheadAttention(dim, heads) if global_query else None
-
-    def encode_frames(self, frames: Sequence[Frame]) -> CameraTokens:
-        """Normalise frames for the backbone and encode them."""
-        like, mean, std = next(self.project.parameters()), self.backbone.mean, self.backbone.std
-        images = [
-            [normalize(i.to(like.device), mean, std).to(like) for i in frame.images] for frame in frames
-        ]
-        return self(images, [frame.rig for frame in frames])
+        self.pool = nn.MultiheadAttention(dim, heads, batch_first=True) if global_query else None
 
     def forward(
         self,
-        images: Tensor | Sequence[Sequence[Tensor]],
+        images: Images,
         rig: CameraRig | Sequence[CameraRig] | None = None,
         mask: Any = None,
+        *,
+        intrinsics: Tensor | None = None,
+        ego_from_camera: Tensor | None = None,
+        image_sizes: Tensor | None = None,
     ) -> CameraTokens:
-        """Encode normalised images: [batch, cameras, 3, H, W], or a list of [3, H, W] for each sample.
+        """Encode normalised images. Calibration is optional, as rigs or as tensors.
 
-        `rig` is one for the batch or one a sample. Without it, the cameras are taken to be `cameras`, in
-        order. `mask` is [batch, cameras], False for a camera to leave out.
+        Args:
+            images: [batch, cameras, 3, H, W], or a list of [3, H, W] for each sample.
+            rig: One for the batch, or one a sample. Without it, the images are those of `cameras`, in order.
+            mask: Bool [batch, cameras], False for a camera to leave out.
+            intrinsics: [batch, cameras, 3, 3] of pinhole cameras. Gradients reach it.
+            ego_from_camera: [batch, cameras, 4, 4]. Gradients reach it.
+            image_sizes: Integers [batch, cameras, 2]: each image's own height and width, where `images`
+                is padded below and to the right.
+
+        Returns:
+            `CameraTokens`: `features` is [batch, cameras, rows, columns, dim], and `tokens` [batch, L, dim].
         """
-        if isinstance(images, Tensor):
-            check_images(images, ranks=(5,))
-        samples = [list(sample) for sample in images]
-        rigs = [rig] * len(samples) if isinstance(rig, CameraRig) else rig
-        self._check(samples, rigs, mask)
-        kept = [[c for c in range(len(s)) if mask is None or mask[i][c]] for i, s in enumerate(samples)]
-        features = self._features({(i, c): samples[i][c] for i, cameras in enumerate(kept) for c in cameras})
-        maps = [
-            [self._embed(features[i, c], rigs[i] if rigs else None, c) for c in cameras]
-            for i, cameras in enumerate(kept)
-        ]
-        query = None
-        if self.pool is not None:
-            pooled = [self.pool(self.query, flat, flat, need_weights=False)[0] for flat in map(flatten, maps)]
-            query = torch.cat(pooled)
-        selected = [own.select(cameras) for own, cameras in zip(rigs, kept)] if rigs else None
-        return CameraTokens(maps, selected, self.backbone.stride, query)
+        device = next(self.project.parameters()).device
+        batch = camera_batch(images, device, rig, mask, intrinsics, ego_from_camera, image_sizes)
+        return self._encode(batch, self.backbone)
 
-    def _features(self, images: dict[tuple[int, int], Tensor]) -> dict[tuple[int, int], Tensor]:
-        """All images of one size go through the backbone as one batch, or as one for each sample."""
-        groups = defaultdict(list)
-        for key, image in images.items():
-            groups[image.shape, key[0] if self.backbone.shares_work else 0].append(key)
-        features: dict[tuple[int, int], Tensor] = {}
-        for keys in groups.values():
-            features.update(
-                zip(keys, self.project(self.backbone(torch.stack([images[key] for key in keys]))))
+    def encode_frames(self, frames: Sequence[Frame]) -> CameraTokens:
+        """Normalise frames for the backbone and encode them."""
+        like = next(self.project.parameters())
+        batch = camera_batch([frame.images for frame in frames], like.device, [frame.rig for frame in frames])
+        return self._encode(batch, lambda pixels: self.backbone.from_pixels(pixels, like))
+
+    def _encode(self, batch: CameraBatch, backbone: Callable[[Tensor], Tensor]) -> CameraTokens:
+        if batch.cameras is None and self.ray_embedding is not None:
+            raise InputError(
+                "Ray embeddings need calibration. Pass the rig, or intrinsics and ego_from_camera."
             )
-        return features
-
-    def _embed(self, view: Tensor, rig: CameraRig | None, camera: int) -> Tensor:
+        names = self._name_indices(batch)
+        tokens = self._project(batch, backbone)
+        x = tokens.features
         if self.camera_embedding is not None:
-            view = view + self.camera_embedding[self.cameras.index(rig.names[camera]) if rig else camera]
-        if self.ray_embedding is not None and rig is not None:
-            origin, rays = token_rays(rig, camera, view, self.backbone.stride)
-            waves = (rays[..., None] * rays.new_tensor(_RAY_FREQUENCIES)).flatten(-2)
-            code = torch.cat([rays, origin.expand_as(rays), waves.sin(), waves.cos()], -1)
-            view = view + self.ray_embedding(code.to(view.dtype))
-        return view
+            x = x + self.camera_embedding[upload(names, x.device)][:, :, None, None]
+        if self.ray_embedding is not None:
+            x = x + self.ray_embedding(_ray_code(tokens).to(x.dtype))
+        tokens = replace(tokens, features=tokens.without_padding(x))
+        if self.pool is None or self.query is None:
+            return tokens
+        keys, padding = x.flatten(1, 3), ~tokens.real.flatten(1) if tokens.is_padded else None
+        query = self.pool(self.query.expand(len(x), -1, -1), keys, keys, padding, need_weights=False)[0]
+        return replace(tokens, query=query[:, 0])
 
-    def _check(self, samples: list[list[Tensor]], rigs: Sequence[CameraRig] | None, mask: Any) -> None:
-        if rigs is None and self.ray_embedding is not None:
-            raise InputError("Ray embeddings need calibration. Pass the rig.")
-        if rigs is not None and len(rigs) != len(samples):
-            raise InputError(f"There are {len(rigs)} rigs for {len(samples)} samples.")
-        if mask is not None and [len(row) for row in mask] != [len(sample) for sample in samples]:
-            raise InputError("mask must be [batch, cameras], with one flag for each image.")
-        for index, sample in enumerate(samples):
-            if not sample or (mask is not None and not any(mask[index])):
-                raise InputError(f"Sample {index} has no camera left. Keep at least one in mask.")
-            if rigs is not None:
-                check_sizes(sample, rigs[index])
-            known = set(rigs[index].names) <= set(self.cameras) if rigs else len(sample) == len(self.cameras)
-            if self.cameras and not known:
+    def _project(self, batch: CameraBatch, backbone: Callable[[Tensor], Tensor]) -> CameraTokens:
+        """All images of one size go through the backbone as one batch, or as one for each sample."""
+        groups, count = defaultdict(list), len(batch.sizes[0])
+        for sample, sizes in enumerate(batch.sizes):
+            for camera, size in enumerate(sizes):
+                if size[0]:
+                    groups[size, sample if self.backbone.shares_work else 0].append(sample * count + camera)
+        maps = [self.project(backbone(batch.stacked(slots))) for slots in groups.values()]
+        grid_of = {size: (x.shape[1], x.shape[2]) for (size, _), x in zip(groups, maps)}
+        grids = tuple(tuple(grid_of.get(size, (0, 0)) for size in sizes) for sizes in batch.sizes)
+        features = into_slots(maps, grids, [slot for slots in groups.values() for slot in slots])
+        rigs = None
+        if batch.rigs is not None:
+            kept = [[camera for camera, size in enumerate(sizes) if size[0]] for sizes in batch.sizes]
+            rigs = [rig.select(cameras) for rig, cameras in zip(batch.rigs, kept)]
+        return CameraTokens(features, grids, self.backbone.stride, batch.cameras, rigs)
+
+    def _name_indices(self, batch: CameraBatch) -> list[list[int]]:
+        """For each sample and camera, its row of `camera_embedding`."""
+        indices = []
+        for sample, images in enumerate(batch.images if self.cameras else ()):
+            names = batch.rigs[sample].names if batch.rigs else self.cameras
+            if len(names) != len(images) or not set(names) <= set(self.cameras):
                 raise InputError(
-                    f"The encoder has embeddings for the cameras {self.cameras}, but sample {index} has "
-                    f"{rigs[index].names if rigs else len(sample)}. Build it with cameras=rig.names or ()."
+                    f"The encoder has embeddings for the cameras {self.cameras}, but sample {sample} has "
+                    f"{names if batch.rigs else len(images)}. Build it with cameras=rig.names or ()."
                 )
+            indices.append([*map(self.cameras.index, names), *[0] * (len(batch.sizes[0]) - len(names))])
+        return indices
+
+
+def _ray_code(tokens: CameraTokens) -> Tensor:
+    """Each token's ray, its camera's centre, and waves of the ray's direction."""
+    rays, origins = tokens.rays(), tokens.calibration.origins[:, :, None, None]
+    waves = (rays[..., None] * upload(_RAY_FREQUENCIES, rays.device)).flatten(-2)
+    return torch.cat([rays, origins.expand_as(rays), waves.sin(), waves.cos()], -1)

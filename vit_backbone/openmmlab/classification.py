@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from mmengine.config import Config
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
-from mmengine.model import BaseModel
+from mmengine.model import BaseDataPreprocessor, BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import Tensor
 
@@ -17,6 +17,7 @@ from ..data.images import read_image
 from ..errors import InputError
 from ..models.classifier import Classifier
 from ..models.vit import DEFAULT_WEIGHTS
+from ..tensors import upload
 from ..vit.images import fit_image
 from .backbone import build_vit
 
@@ -40,6 +41,13 @@ class ClassFolders(torch.utils.data.Dataset):
         return {"image": image.flip(2) if self.flip and torch.rand(()) < 0.5 else image, "label": label}
 
 
+class HostImages(BaseDataPreprocessor):
+    """Leaves a batch on the host, where its images are resized. They then move as one small tensor."""
+
+    def cast_data(self, data: Any) -> Any:
+        return data
+
+
 @MODELS.register_module()
 class ViTClassifier(BaseModel):
     """docs/classification.md describes the arguments."""
@@ -55,7 +63,7 @@ class ViTClassifier(BaseModel):
         with_cp: bool = False,
         data_preprocessor: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(data_preprocessor)
+        super().__init__(data_preprocessor or HostImages())
         self.classifier = Classifier(
             build_vit(pretrained, vit, frozen_blocks, with_cp), classes, pre_logits, image_size
         )
@@ -64,7 +72,7 @@ class ViTClassifier(BaseModel):
         model = self.classifier
         logits = model(model.vit.normalize([fit_image(own.cpu(), *model.fitting) for own in image]))
         if mode == "loss":
-            return {"loss_class": F.cross_entropy(logits, torch.tensor(label, device=logits.device))}
+            return {"loss_class": F.cross_entropy(logits, upload(label, logits.device))}
         return [{"label": best} for best in logits.argmax(1).tolist()] if mode == "predict" else logits
 
 

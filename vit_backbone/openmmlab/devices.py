@@ -1,7 +1,7 @@
 """What mmengine needs in order to train well on a GPU, in bfloat16, or on several machines."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -21,8 +21,16 @@ class BFloat16OptimWrapper(OptimWrapper):
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
         device = next(model.parameters()).device
-        with super().optim_context(model), torch.autocast(device.type, torch.bfloat16):
+        with super().optim_context(model), torch.autocast(device.type, torch.bfloat16), ExitStack() as hooks:
+            for module in model.modules():
+                if hasattr(module, "roi_layers"):  # mmdet's RoI extractors
+                    hooks.enter_context(module.register_forward_pre_hook(_widen_maps))
             yield
+
+
+def _widen_maps(extractor: torch.nn.Module, inputs: tuple) -> tuple:
+    """An extractor rounds its boxes to the dtype of its maps, and past 512 bfloat16 has steps of 4 pixels."""
+    return ([level.float() for level in inputs[0]], *inputs[1:]) if inputs else inputs
 
 
 def use_mixed_precision(cfg: Config, dtype: str) -> None:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
+import torch
+
 from ...errors import InputError
 
 _NAME = "mmcv._ext"
@@ -51,3 +53,7 @@ def install() -> None:
     module = _StandIn(_NAME)
     module.__spec__ = importlib.machinery.ModuleSpec(_NAME, importlib.machinery.BuiltinImporter)  # type: ignore[arg-type]
     sys.modules[_NAME] = module
+    if torch.cuda.is_available() and importlib.util.find_spec("torchvision"):
+        from .attention import keep_locations_precise
+
+        keep_locations_precise()

@@ -1,7 +1,11 @@
 """Multi-scale deformable attention, whose kernel mmcv calls only for tensors on a GPU."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from ...geometry.interpolation import surrounding_cells
+from ...tensors import widened
 from .gradients import add_gradients
 
 __all__ = ["ms_deform_attn_backward", "ms_deform_attn_forward"]
@@ -10,9 +14,28 @@ __all__ = ["ms_deform_attn_backward", "ms_deform_attn_forward"]
 def ms_deform_attn_forward(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, weights: Tensor, im2col_step: int
 ) -> Tensor:
-    from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
+    """The levels' shapes stay on the device. mmcv's own version in torch reads each of them back.
 
-    return multi_scale_deformable_attn_pytorch(value, shapes, locations, weights).to(value.dtype)
+    Args:
+        value: [batch, cells of all levels, heads, width].
+        shapes: [levels, 2], each level's height and width.
+        starts: [levels], each level's first cell.
+        locations: [batch, queries, heads, levels, points, 2], x and y from 0 to 1.
+        weights: [batch, queries, heads, levels, points].
+        im2col_step: Only the compiled kernel needs it.
+    """
+    (batch, length, heads, width), device = value.shape, value.device
+    (x, y), (rows, columns) = widened(locations).unbind(-1), shapes[:, None].unbind(-1)
+    cells, shares = surrounding_cells((y * rows - 0.5, x * columns - 0.5), (rows, columns))
+    first = starts + length * torch.arange(batch, device=device)[:, None, None, None]
+    first = first * heads + torch.arange(heads, device=device)[:, None]
+    read = F.embedding_bag(
+        (cells * heads + first[..., None, None]).flatten(3).flatten(0, 2),
+        widened(value).reshape(-1, width),
+        mode="sum",
+        per_sample_weights=(shares * weights[..., None]).flatten(3).flatten(0, 2),
+    )
+    return read.view(batch, -1, heads * width).to(value.dtype)
 
 
 def ms_deform_attn_backward(
@@ -30,4 +53,14 @@ def ms_deform_attn_backward(
         [value, locations, weights],
         grad_output,
         gradients,
+    )
+
+
+def keep_locations_precise() -> None:
+    """mmcv rounds the locations to the dtype of the values. In bfloat16 that moves them by part of a cell."""
+    from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
+
+    apply = MultiScaleDeformableAttnFunction.apply
+    MultiScaleDeformableAttnFunction.apply = staticmethod(
+        lambda value, *others: apply(widened(value), *others).to(value.dtype)
     )

@@ -10,6 +10,8 @@ import torch.nn.functional as F
 import torchvision  # noqa: F401  (registers torch.ops.torchvision)
 from torch import Tensor
 
+from ... import internals
+from ...tensors import widened
 from . import MissingOpError
 
 __all__ = ["roi_align_backward", "roi_align_forward"]
@@ -19,11 +21,6 @@ def _geometry(options: dict[str, Any]) -> tuple[float, int, int]:
     if options["pool_mode"] != 1:
         raise MissingOpError("The mmcv op 'roi_align' has a fallback only for pool_mode='avg'; use that.")
     return options["spatial_scale"], options["aligned_height"], options["aligned_width"]
-
-
-def _wide(x: Tensor) -> Tensor:
-    """Half precision cannot hold pixel coordinates."""
-    return x if x.dtype == torch.float64 else x.float()
 
 
 def _axis_weights(start: Tensor, length: Tensor, bins: int, size: int, ratio: int) -> tuple[Tensor, Tensor]:
@@ -74,7 +71,7 @@ def _is_plain_cpu(rois: Tensor) -> bool:
 def roi_align_forward(
     features: Tensor, rois: Tensor, output: Tensor, argmax_y: Tensor, argmax_x: Tensor, **options: Any
 ) -> None:
-    features = _wide(features)
+    features = widened(features)
     rois = rois.to(features)
     if _is_plain_cpu(rois):
         _multiply(*_matrix(rois, features.shape[2], features.shape[3], options), features, output)
@@ -86,7 +83,7 @@ def roi_align_forward(
 def roi_align_backward(
     grad_output: Tensor, rois: Tensor, argmax_y: Tensor, argmax_x: Tensor, grad_input: Tensor, **options: Any
 ) -> None:
-    grad = _wide(grad_output)
+    grad = widened(grad_output)
     rois = rois.to(grad)
     if _is_plain_cpu(rois):
         bins, cells, weights = _matrix(rois, grad_input.shape[2], grad_input.shape[3], options)
@@ -94,5 +91,6 @@ def roi_align_backward(
         _multiply(cells, bins[order], weights[order], grad, grad_input)
     else:
         sampling = options["sampling_ratio"], options["aligned"]
-        backward = torch.ops.torchvision._roi_align_backward
-        grad_input.copy_(backward(grad, rois, *_geometry(options), *grad_input.shape, *sampling))
+        grad_input.copy_(
+            internals.roi_align_backward(grad, rois, *_geometry(options), *grad_input.shape, *sampling)
+        )
