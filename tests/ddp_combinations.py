@@ -16,7 +16,7 @@ if __name__ == "__main__":
         model = torch.nn.parallel.DistributedDataParallel(backbone)
         for _ in range(3):
             images = torch.randn(2, 3, 64, 80)
-            images[0, :, 40:] = 0  # padding, so the ViT runs twice in one step
+            images[0, :, 40:] = 0  # padding
             model.zero_grad()
             sum(level[:, 0].mean() for level in model(images)[1:]).backward()
         gradient = torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])

@@ -13,12 +13,15 @@ from torch.testing import assert_close
 
 from vit_backbone import BEVCrossAttention, BEVGrid, CameraRig, Frame, config_path
 from vit_backbone.bev.augmentation import Augmentation, fit
+from vit_backbone.bev.depth import object_distances
 from vit_backbone.bev.lift_splat import lift_splat, splat
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.pillars import project_pillars
 from vit_backbone.bev.segmentation_head import vehicle_mask
 from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.bev.targets import Targets
+from vit_backbone.data.scenes.write import write_scenes
+from vit_backbone.geometry.boxes import Boxes, ray_distances
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.multicam.backbones import ResNetFeatures, ViTFeatures
 from vit_backbone.multicam.tokens import CameraTokens
@@ -87,6 +90,37 @@ def test_alignment_follows_the_cars_motion():
     old[0, 16 + 2, 16 + 9] = 1  # 9.5 m ahead and 2.5 m to the left
     new = GRID.align(old, yaw_pose(4, 0, np.pi / 2))  # after driving 4 m and turning left
     assert GRID.centres()[new.argmax()].tolist() == [2.5, -5.5] and new.max() > 0.999
+
+
+@given(st.integers(0, 10_000))
+def test_depth_targets_are_where_the_renderers_rays_hit(seed):
+    rng, frames = np.random.default_rng(seed), [random_frame(seed, 3), random_frame(seed + 1, 1)]
+    count = int(rng.choice([1, 5, 140]))  # the last takes two chunks
+    values = np.c_[rng.uniform(-20, 20, (count, 2)), rng.uniform(0.5, 4, (count, 5)), np.zeros((count, 2))]
+    boxes = [frames[0].annotations, Boxes.of(values, ["car"] * count)]
+    maps = [[torch.zeros(h // 8, w // 8, 1) for h, w in frame.rig.sizes] for frame in frames]
+    tokens = CameraTokens.from_maps(maps, [frame.rig for frame in frames], 8)
+    found = object_distances(tokens, Targets.of(boxes, ["car"], "cpu"))
+    for sample, camera in ((0, 2), (1, 0)):
+        rows, columns = tokens.grids[sample][camera]
+        pixels = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1) * 8 + 3.5
+        origin, rays = (x.numpy() for x in frames[sample].rig.rays(camera, pixels))
+        entries = ray_distances(origin, rays, boxes[sample].values + np.r_[0, 0, 0, 0.5, 0.5, 0.5, 0, 0, 0])
+        centres = boxes[sample].values[entries.argmin(1), :2]
+        along = np.linalg.norm(centres - origin[:2], axis=1) / np.linalg.norm(rays[:, :2], axis=1)
+        wanted = np.where(np.isfinite(entries.min(1)), along, np.inf)
+        assert np.isclose(found[sample, camera, :rows, :columns].flatten(), wanted, rtol=1e-3).mean() > 0.96
+
+
+def test_a_box_that_no_camera_sees_is_no_target():
+    frame, model = random_frame(0, 1), small_model()
+    origin, ray = frame.rig.rays(0, torch.tensor([22.0, 22.0]))
+    ahead, behind = (
+        replace(frame, annotations=Boxes.of([[*(origin + t * ray)[:2], 1, 2, 2, 2, 0, 0, 0]], ["car"]))
+        for t in (5, -5)
+    )
+    assert model.loss([ahead])["loss_box"] > 0
+    assert_close(model.loss([behind]), model.loss([replace(frame, annotations=Boxes.of())]))
 
 
 def test_vehicle_mask():
@@ -189,27 +223,32 @@ def test_shipped_configs_train(path, cli, scenes, tiny_weights):
     assert cli("train", path, "--data", scenes, "--cfg-options", *options)["iterations"] == 3
 
 
-def test_train_resume_score_and_predict(cli, scenes, tiny_weights):
-    small = [
-        f"model.backbone.pretrained={tiny_weights}",
-        "model.backbone.blocks=(-1,)",
-        "model.cell=2",
+def test_train_resume_score_and_predict(cli, tiny_weights, tmp_path):
+    """A small model learns three generated frames by heart, and its score needs the images."""
+    scenes = write_scenes(tmp_path / "scenes", train=1, val=1, frames=3, size=(126, 224))
+    small = [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)", "model.cell=2"]
+    small += ["model.dim=24", "model.token_dim=32", "model.depth_bins=16", "model.image_size=(84,224)"]
+    small += [
         "param_scheduler=None",
+        "optim_wrapper.optimizer.lr=5e-3",
+        "train_dataloader.dataset.augmentation=None",
     ]
+    small += [f"{name}_dataloader.dataset.image_size=(84,224)" for name in ("train", "val", "test")]
     train = ["train", "bev/scenes_bevformer_vit-s.py", "--data", scenes, "--work-dir", "run"]
     cli(*train, "--cfg-options", *small, "train_cfg.max_iters=1")
-    assert cli(*train, "--resume", "--cfg-options", *small, "train_cfg.max_iters=2")["iterations"] == 2
+    assert cli(*train, "--resume", "--cfg-options", *small, "train_cfg.max_iters=120")["iterations"] == 120
     config = "run/scenes_bevformer_vit-s.py"
     saved = Path(config).read_text()
     assert "does not fit" in cli(
-        "test", train[1], "run/iter_2.pth", *train[2:], "--cfg-options", *small[:2], fails=True
+        "test", train[1], "run/iter_120.pth", *train[2:], "--cfg-options", *small[:2], fails=True
     )
     assert Path(config).read_text() == saved
-    scores = cli(
-        "test", config, "run/iter_2.pth", "--cfg-options", "test_evaluator.results_file=results.json"
-    )
-    assert scores["bev/mAP"] < 0.1 and Path("results.json").exists()
-    result = cli("predict", scenes, "--config", config, "--checkpoint", "run/iter_2.pth", "--limit", 3)
+    test = ["test", config, "run/iter_120.pth", "--cfg-options", "test_dataloader.dataset.split=train"]
+    learned = cli(*test, "test_evaluator.results_file=results.json")["bev/mAP_present"]
+    assert learned > 0.6
+    assert cli(*test, "test_dataloader.dataset.control=shuffled")["bev/mAP_present"] < 0.6 * learned
+    assert Path("results.json").exists()
+    result = cli("predict", scenes, "--config", config, "--checkpoint", "run/iter_120.pth", "--limit", 3)
     import cv2
 
     assert len(result["frames"]) == cv2.VideoCapture(result["picture"]).get(cv2.CAP_PROP_FRAME_COUNT) == 3

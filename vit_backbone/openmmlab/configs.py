@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import Config, DictAction
+from mmengine.config import Config
 
 from ..errors import NO_MMDET, InputError
 from ..files import config_path, shipped_configs
+from .internals import parse_option
 
 _WIDTH = 110
 
@@ -46,7 +47,7 @@ def load_config(name: str, options: list[str] | None = None, *, imports: bool = 
         if not equals:
             raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}.")
         try:
-            cfg.merge_from_dict({key: DictAction._parse_iterable(value)})
+            cfg.merge_from_dict({key: parse_option(value)})
         except (AssertionError, KeyError, TypeError) as error:
             raise InputError(f"--cfg-options {option} does not fit the config: {error}"[:300]) from error
     if "model" not in cfg:

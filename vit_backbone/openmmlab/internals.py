@@ -1,8 +1,25 @@
 """Every use of OpenMMLab's private names. Check this file when mmengine changes."""
 
+from typing import Any
+
+from mmengine.config import Config, DictAction
 from torch import nn
 
 
 def swaps_channels(preprocessor: nn.Module) -> bool | None:
     """Whether a data preprocessor turns BGR into RGB, or None if it is of a kind that does not say."""
     return getattr(preprocessor, "_channel_conversion", None)
+
+
+def parse_option(text: str) -> Any:
+    """The value in a KEY=VALUE option, as every OpenMMLab tool reads it."""
+    return DictAction._parse_iterable(text)
+
+
+def is_pure_python(config_file: str) -> bool:
+    return Config._is_lazy_import(config_file)
+
+
+def config_tree(cfg: Config) -> dict[str, Any]:
+    """A config's own nested dicts. `to_dict` gives copies."""
+    return cfg._cfg_dict

@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..files import atomic_path
 from .configs import walk
 from .devices import DeviceRunner
+from .internals import config_tree
 from .loading import count_matches, fit_names
 from .work_folder import WorkFolder
 
@@ -64,7 +65,7 @@ class SafeRunner(DeviceRunner):
         """Put off until the data and the weights have loaded, so that a failed start changes nothing."""
 
     def load_or_resume(self) -> None:
-        self.register_hook(WholeLoad(self.resume_from or self._load_from))
+        self.register_hook(WholeLoad(self.resume_from or self.cfg.get("load_from")))
         if self.resume_from is None:
             super().load_or_resume()
         else:
@@ -101,7 +102,7 @@ class SafeRunner(DeviceRunner):
         self.earlier_run = next(iter(moved.values())).parent
         self.logger.warning(f"Moved the checkpoints that were in the way to {self.earlier_run}.")
         now_at = {os.path.realpath(old): os.path.abspath(new) for old, new in moved.items()}
-        for _, node in walk(self.cfg._cfg_dict):  # such as a `load_from` that was among them
+        for _, node in walk(config_tree(self.cfg)):  # such as a `load_from` that was among them
             for key in {"load_from", "pretrained", "checkpoint"} & set(node):
                 if isinstance(node[key], str):
                     node[key] = now_at.get(os.path.realpath(node[key]), node[key])

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -54,11 +55,14 @@ def _smaller(images: Tensor, scale: float) -> _Part:
     return _Part(ViT.from_pretrained(), read, images)
 
 
-def _timm(images: Tensor) -> _Part:
-    """It gets the position table already resized, because timm resizes in another way."""
+@torch.no_grad()
+def timm_twin(vit: ViT, images: Tensor) -> Any:
+    """timm's model with the weights of a DINOv2-shaped `vit`, for images of this size.
+
+    It gets the position table already resized, because timm resizes in another way.
+    """
     import timm
 
-    vit = ViT.from_pretrained().requires_grad_(False)
     assert vit.positions is not None
     state: dict[str, Tensor] = {k: v for k, v in vit.named_parameters() if not k.startswith("positions")}
     state["patch_embed.weight"] = state["patch_embed.weight"].unflatten(1, (3, _PATCH, _PATCH))
@@ -66,8 +70,14 @@ def _timm(images: Tensor) -> _Part:
     state["pos_embed"] = F.pad(vit.positions(_grid(images)), (0, 0, 1, 0))[None]
     renames = {"patch_embed": "patch_embed.proj", "qkv": "attn.qkv", "proj": "attn.proj"}
     renames |= {"fc1": "mlp.fc1", "fc2": "mlp.fc2", "scale1": "ls1.gamma", "scale2": "ls2.gamma"}
-    model = timm.create_model("vit_small_patch14_dinov2", img_size=images.shape[2:])
+    sizes = dict(embed_dim=vit.spec.width, depth=vit.spec.depth, num_heads=vit.spec.heads)
+    model = timm.create_model("vit_small_patch14_dinov2", img_size=images.shape[2:], **sizes)
     model.load_state_dict({".".join(renames.get(p, p) for p in k.split(".")): v for k, v in state.items()})
+    return model.eval()
+
+
+def _timm(images: Tensor) -> _Part:
+    model = timm_twin(ViT.from_pretrained(), images)
     return _Part(model, lambda model, x: model.forward_features(x)[:, 1:], images, warm=False)
 
 

@@ -9,6 +9,7 @@ from ...errors import InputError
 from ...files import PathLike, atomic_path, shipped_configs
 from ...models.vit import DEFAULT_WEIGHTS, ViT
 from ..configs import difference, load_config, locate_config, source
+from ..internals import is_pure_python
 from .inputs import swap_normalisation
 from .model import drop_resnet_weights, swap_backbones
 from .recipe import swap_recipe
@@ -25,7 +26,7 @@ def swap(config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS) -> list[
     if target.is_file() and not target.read_text(errors="replace").startswith(_HEADER):
         raise InputError(f"{output} exists, and swap did not write it. Choose another name.")
     cfg = load_config(config, imports=False)
-    if cfg._is_lazy_import(str(original)):
+    if is_pure_python(str(original)):
         raise InputError(
             f"{config} is a pure-Python config (it uses import or read_base), which a short text config "
             "cannot inherit. Swap its text-style twin, or replace the backbone entry by hand."

@@ -1,0 +1,194 @@
+"""Check a GPU: parity with the CPU, mixed precision, short trainings, and speed against timm.
+
+It needs no network: the weights are random and the data is generated, so its losses say only that
+training works. Exits with 1 if a check fails or lacks a package.
+"""
+
+import argparse
+import contextlib
+import copy
+import statistics
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from vit_backbone import ViT, ViTSpec
+from vit_backbone.bev.model import BEVModel
+from vit_backbone.bev.spec import BEVSpec
+from vit_backbone.data.scenes.capture import Scene
+from vit_backbone.jobs.bench.contenders import timm_twin
+from vit_backbone.jobs.bench.meters import timed
+from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.openmmlab import ViTBackbone, running
+from vit_backbone.openmmlab.configs import load_config
+
+GPU = torch.device("cuda")
+
+
+class CheckFailed(Exception):
+    pass
+
+
+def error(found: Tensor, wanted: Tensor) -> float:
+    found, wanted = found.detach().float().cpu(), wanted.detach().float().cpu()
+    return float((found - wanted).norm() / wanted.norm())
+
+
+def within(limit: float, errors: dict[str, float]) -> str:
+    report = ", ".join(f"{name} {value:.1e}" for name, value in errors.items())
+    if not all(value < limit for value in errors.values()):
+        raise CheckFailed(f"relative errors must be under {limit}: {report}")
+    return f"relative errors: {report}"
+
+
+def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> dict[str, Tensor]:
+    """The same seeded models and inputs, on any device. With a `dtype`, under autocast."""
+    torch.manual_seed(0)
+    vit, backbone, images = (
+        ViT.from_pretrained(weights),
+        ViTBackbone(weights).eval(),
+        torch.randn(2, 3, 128, 160),
+    )
+    images[0, :, 90:] = 0
+    scene, spec = Scene(0, "demo", 0, 2), partial(BEVSpec, ("car",), (56, 112), (), 32, 32, 16, 1, layers=1)
+    variants = {"Lift-Splat": spec(view="lift_splat"), "cross-attention": spec(temporal=True)}
+    models = {name: BEVModel(ViTFeatures(copy.deepcopy(vit)), own) for name, own in variants.items()}
+    frames, images = [scene.frame(1), scene.frame(0)], images.to(device)
+    with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None):
+        return {
+            "ViT": vit.to(device)(images).patches,
+            "padded maps": torch.cat([level.flatten() for level in backbone.to(device)(images)]),
+            **{name: model.to(device)(frames, [frames[1], None]) for name, model in models.items()},
+        }
+
+
+def agreement(weights: str, dtype: torch.dtype | None, limit: float) -> str:
+    if dtype == torch.bfloat16 and not torch.cuda.is_bf16_supported():
+        return "this GPU has no bfloat16"
+    wanted, found = outputs(weights, torch.device("cpu"), None), outputs(weights, GPU, dtype)
+    return within(limit, {name: error(found[name], wanted[name]) for name in wanted})
+
+
+def write_squares(folder: Path) -> str:
+    """A YOLO folder of bright squares on noise."""
+    rng = np.random.default_rng(0)
+    for split in ("train", "val"):
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for index in range(4):
+            pixels, (x, y) = rng.integers(0, 60, (128, 128, 3), np.uint8), rng.integers(24, 104, 2)
+            pixels[y - 20 : y + 20, x - 20 : x + 20] = 255
+            Image.fromarray(pixels).save(folder / "images" / split / f"{split}{index}.png")
+            (folder / "labels" / split / f"{split}{index}.txt").write_text(
+                f"0 {x / 128} {y / 128} 0.3125 0.3125"
+            )
+    (folder / "data.yaml").write_text("train: images/train\nval: images/val\nnames: [square]\n")
+    return str(folder)
+
+
+def training(config: str, options: list[str], folder: Path, data: str | None, quick: bool) -> str:
+    steps = 6 if quick else 20
+    common = [f"train_cfg.max_iters={steps}", "param_scheduler=None", "default_hooks.checkpoint.interval=-1"]
+    no_scores = ["val_cfg=None", "val_dataloader=None", "val_evaluator=None"]
+    amp = "bfloat16" if torch.cuda.is_bf16_supported() else "float16"
+    with contextlib.redirect_stdout(sys.stderr):
+        runner = running.train(load_config(config, common + no_scores + options), str(folder), data, amp=amp)
+    losses = runner.message_hub.get_scalar("train/loss").data[0][-steps:]
+    first, last = losses[:3].mean(), losses[-3:].mean()
+    report = f"{runner.iter} steps in {amp}; the loss went from {first:.2f} to {last:.2f}"
+    if not (next(runner.model.parameters()).is_cuda and last < first):
+        raise CheckFailed(f"it must run on the GPU, and its loss must fall: {report}")
+    return report
+
+
+def detection_training(weights: str, folder: Path, quick: bool) -> str:
+    options = [f"model.backbone.pretrained={weights}", "train_dataloader.batch_size=2"]
+    if quick:
+        options += ["train_dataloader.dataset.pipeline.2.scale=(64,64)", "model.train_cfg.rcnn.sampler.num=8"]
+    return training(
+        "bccd/faster-rcnn_vit-s.py", options, folder / "detector", write_squares(folder / "squares"), quick
+    )
+
+
+def bev_training(weights: str, folder: Path, quick: bool) -> str:
+    dataset = "train_dataloader.dataset"
+    options = [
+        f"model.backbone.pretrained={weights}",
+        "model.backbone.blocks=(-1,)",
+        "model.freeze_backbone=False",
+    ]
+    options += ["model.feature_cache=None", f"train_dataloader.batch_size={1 if quick else 4}"]
+    options += [
+        f"{dataset}.path={folder / 'scenes'}",
+        f"{dataset}.generate.train=1",
+        f"{dataset}.generate.val=0",
+    ]
+    options += [f"{dataset}.generate.frames={2 if quick else 8}"]
+    if quick:
+        options += ["model.cell=4", "model.image_size=(28,56)", f"{dataset}.image_size=(28,56)"]
+    return training("bev/scenes_bevformer_vit-s.py", options, folder / "bev", None, quick)
+
+
+@torch.no_grad()
+def benchmark(weights: str, quick: bool) -> str:
+    """Both models take turns on the same weights and images, in half precision."""
+    dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
+    vit, images = ViT.from_pretrained(weights), torch.randn(6, 3, *((28, 42) if quick else (448, 798)))
+    theirs, images = timm_twin(vit, images).to(GPU, dtype), images.to(GPU, dtype)
+    vit.to(GPU, dtype)
+    models = {"ours": lambda: vit(images).patches, "timm": lambda: theirs.forward_features(images)[:, 1:]}
+    rounds = [[timed(model, GPU) for model in models.values()] for _ in range(5 if quick else 50)]
+    within(0.05, {"against timm": error(rounds[0][0][0], rounds[0][1][0])})
+    ours, timms = (statistics.median(seconds for _, seconds in own[3:]) for own in zip(*rounds))
+    return f"{list(images.shape)} in {dtype}: {1000 * ours:.1f} ms, {timms / ours:.2f} times timm's speed"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--quick", action="store_true", help="a tiny ViT, tiny images and few steps; its times mean nothing"
+    )
+    quick = parser.parse_args().quick
+    if not torch.cuda.is_available():
+        print("torch finds no GPU. Install a CUDA build of torch and a driver that fits it.", file=sys.stderr)
+        return 1
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions keep only ten bits
+    torch.manual_seed(0)
+    size = dict(width=32, depth=2, heads=2, mlp_width=128) if quick else {}
+    failures = 0
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, weights = Path(scratch), str(Path(scratch, "vit"))
+        ViT(ViTSpec.of_size("small", patch=14, grid=(37, 37), layer_scale=True, **size)).save_pretrained(
+            weights
+        )
+        checks: dict[str, Callable[[], str]] = {
+            "float32 against the CPU": partial(agreement, weights, None, 5e-3),
+            "float16 against the CPU": partial(agreement, weights, torch.float16, 0.02),
+            "bfloat16 against the CPU": partial(agreement, weights, torch.bfloat16, 0.1),
+            "detection training": partial(detection_training, weights, folder, quick),
+            "BEV training": partial(bev_training, weights, folder, quick),
+            "benchmark": partial(benchmark, weights, quick),
+        }
+        for name, check in checks.items():
+            start = time.perf_counter()
+            try:
+                result = f"ok    {name}: {check()}"
+            except Exception as fault:  # the other checks still tell something
+                traceback.print_exc()
+                result, failures = f"FAIL  {name}: {fault}", failures + 1
+            print(f"{result} ({time.perf_counter() - start:.0f} s)", flush=True)
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
