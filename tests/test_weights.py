@@ -99,8 +99,8 @@ def test_transformers_parity(name, tmp_path):
     assert_parity(ViT.from_pretrained(tmp_path), tokens(model), GRIDS[3:4])
 
 
-def timm_model(name):
-    arguments = dict(embed_dim=32, depth=2, num_heads=2, patch_size=8, img_size=32)
+def timm_model(name, **more):
+    arguments = dict(embed_dim=32, depth=2, num_heads=2, patch_size=8, img_size=32) | more
     return scramble(timm.create_model(name, dynamic_img_size=True, **arguments)), arguments
 
 
@@ -121,6 +121,7 @@ def timm_model(name):
         "vit_base_patch32_clip_quickgelu_224",
         "vit_base_patch16_siglip_224",
         "vit_base_patch32_siglip_256",
+        "eva02_base_patch16_clip_224",
     ],
 )
 def test_timm_parity(name, tmp_path):

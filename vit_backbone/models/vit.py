@@ -23,7 +23,7 @@ from ..vit.tokens import Tokens
 from ..weights.convert import convert
 from ..weights.layout import some
 from ..weights.native import SPEC_KEY, decode_spec, encode_spec
-from ..weights.sources import State, read_checkpoint
+from ..weights.sources import State, read_checkpoint, without_wrappers
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
 # Fields that may differ between a saved model and the one that loads it.
@@ -97,6 +97,7 @@ class ViT(Encoder):
         family: str | None = None,
         prefix: str | None = None,
         speed: str | float = "exact",
+        revision: str | None = None,
         **changes: Any,
     ) -> "ViT":
         """Load a hub name, a folder or a file strictly, in eval mode.
@@ -104,11 +105,12 @@ class ViT(Encoder):
         Args:
             source: A name on the Hugging Face hub, a folder or a file.
             family: For a file that does not describe itself: "vit", "dinov2", "clip" and so on.
-            prefix: For a file with several ViTs, the start of the chosen one's tensor names.
+            prefix: For a file with several ViTs, the keys and the start of the names that lead to one.
             speed: "exact", "fast", the share of tokens to keep, or their number for each sample.
+            revision: A hub model's branch, tag or commit. "OWNER/MODEL@REVISION" means the same.
             **changes: Fields of the spec to replace, such as `drop_path=0.1` or `window=14`.
         """
-        spec, state = convert(read_checkpoint(source), family, prefix, changes)
+        spec, state = convert(read_checkpoint(source, revision), family, prefix, changes)
         with torch.device("meta"):
             vit = cls(spec)
         vit.speed = speed
@@ -141,7 +143,7 @@ class ViT(Encoder):
             save_file({key: value.cpu().contiguous() for key, value in self.state_dict().items()}, scratch)
 
     def _check_state(self, state: State, source: str) -> None:
-        own = {key: value for key, value in self.state_dict().items() if key != SPEC_KEY}
+        own = {without_wrappers(key): value for key, value in self.state_dict().items() if key != SPEC_KEY}
         faults = {
             "missing": [key for key in own if key not in state],
             "left-over": [key for key in state if key not in own],
@@ -161,15 +163,31 @@ class ViT(Encoder):
     def _load_from_state_dict(self, state_dict: State, prefix: str, *args: Any, **kwargs: Any) -> None:
         """mmengine only logs a checkpoint that does not fit, so one that carries a spec is checked here."""
         int8.forget(self)
-        if prefix + SPEC_KEY in state_dict:
+        given = {
+            key.removeprefix(prefix): state_dict.pop(key)
+            for key in list(state_dict)
+            if key.startswith(prefix)
+        }
+        state = {without_wrappers(key): value for key, value in given.items()}
+        if SPEC_KEY in state:
             source = f"The checkpoint's {prefix.rstrip('.') or 'ViT'}"
-            stored, own = asdict(decode_spec(state_dict.pop(prefix + SPEC_KEY), source)), asdict(self.spec)
-            different = [f"{k}={stored[k]}" for k in own if stored[k] != own[k] and k not in _ADJUSTABLE]
-            if different:
-                raise InputError(
-                    f"{source} is another model, with {some(different)}. "
-                    "Build this one from the weights that the checkpoint was trained from."
-                )
-            local = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-            self._check_state(local, source)
+            self._match_spec(decode_spec(state.pop(SPEC_KEY), source), source)
+            self._check_state(state, source)
+        own = {without_wrappers(key): key for key in self.state_dict()}  # a block may be compiled here too
+        state_dict.update({prefix + own.get(key, key): value for key, value in state.items()})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _match_spec(self, stored: ViTSpec, source: str) -> None:
+        # The first release ran some of timm's CLIP weights with exact GELU. What it trained needs that still.
+        keeps_gelu = stored.input_norm and (stored.activation, self.spec.activation) == ("gelu", "quick_gelu")
+        spec = self.spec.changed(activation="gelu") if keeps_gelu else self.spec
+        theirs, own = asdict(stored), asdict(spec)
+        if different := [f"{k}={theirs[k]}" for k in own if theirs[k] != own[k] and k not in _ADJUSTABLE]:
+            raise InputError(
+                f"{source} is another model, with {some(different)}. "
+                "Build this one from the weights that the checkpoint was trained from."
+            )
+        self.spec = spec
+        for block in self.modules():
+            if isinstance(block, FastBlock):
+                block.activation = spec.activation

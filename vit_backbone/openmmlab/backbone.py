@@ -20,9 +20,14 @@ RESNET_STRIDES = (4, 8, 16, 32)
 
 
 def build_vit(
-    pretrained: str | None, fields: dict[str, Any] | None, frozen_blocks: int, with_cp: bool
+    pretrained: str | None,
+    fields: dict[str, Any] | None,
+    frozen_blocks: int,
+    with_cp: bool,
+    pooled: bool = False,
 ) -> ViT:
-    fields = dict(fields or {})
+    """Unless only `pooled` is read, a norm that follows pooling moves onto the tokens, where it has a use."""
+    fields = ({} if pooled else {"norm_after_pool": False}) | dict(fields or {})
     if pretrained is None:
         speed, stem = fields.pop("speed", "exact"), fields.pop("stem_weights", None)
         vit = ViT(ViTSpec.of_size(fields.pop("size", "small"), **fields))

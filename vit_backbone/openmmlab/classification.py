@@ -65,7 +65,7 @@ class ViTClassifier(BaseModel):
     ) -> None:
         super().__init__(data_preprocessor or HostImages())
         self.classifier = Classifier(
-            build_vit(pretrained, vit, frozen_blocks, with_cp), classes, pre_logits, image_size
+            build_vit(pretrained, vit, frozen_blocks, with_cp, pooled=True), classes, pre_logits, image_size
         )
 
     def forward(self, image: list[Tensor], label: list[int], mode: str = "tensor") -> Any:

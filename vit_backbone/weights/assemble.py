@@ -8,50 +8,46 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..vit.spec import ViTSpec
-from .families import FAMILIES, usual_heads
-from .layout import Tensors
+from .families import FAMILIES
+from .grid import find_grid
+from .layout import Description, Tensors
+from .rotations import check_stored_rotations, heads_of_stored_rotations, pairs_to_halves
 from .sources import State
 
 # Our name for a fused layer -> the parts that some libraries keep separately.
 _FUSED = {"qkv": ("q", "k", "v"), "fc1": ("gate", "up")}
 
 
-def infer_spec(tensors: Tensors, family: str, known: dict[str, Any]) -> ViTSpec:
-    """The spec from the tensors' shapes, then the family, then what a config or the user says."""
-    width, _, patch, _ = tensors.peek("patch_embed.weight", 4).shape
-    mlp_width = tensors.peek("blocks.0.fc2.weight", 2).shape[1]
-    first = tensors.values.get("blocks.0.fc1.weight")
+def infer_spec(tensors: Tensors, description: Description, changes: dict[str, Any]) -> ViTSpec:
+    """The spec from the tensors' shapes, then the family, then what a config and the user say."""
+    family, known = FAMILIES[description.family], description.fields | changes
+    width = len(tensors.peek("patch_embed.weight", 4))
     registers = tensors.peek("registers", 3).shape[1] if "registers" in tensors else 0
     fields = {
         "width": width,
-        "patch": patch,
+        "patch": tensors.patch,
         "depth": tensors.depth,
-        "mlp_width": mlp_width,
-        "heads": usual_heads(width, family),
+        "mlp_width": tensors.peek("blocks.0.fc2.weight", 2).shape[1],
+        "heads": heads_of_stored_rotations(tensors, width) or family.usual_heads(width),
         "registers": registers + ("distillation" in tensors),
         "layer_scale": tensors.in_blocks("scale[12]"),
-        **FAMILIES[family],
+        "attention_norm": tensors.in_blocks("attention_norm.weight"),
+        "mlp_norm": tensors.in_blocks("mlp_norm.weight"),
+        "norm_after_pool": "pool_norm.weight" in tensors,
+        **family.fields,
         **known,
     }
-    if tensors.in_blocks("gate.weight") or (first is not None and len(first) == 2 * mlp_width):
+    if tensors.is_gated:
         fields["activation"] = "swiglu"
     if fields["heads"] is None:
         raise InputError(f"{tensors.source} does not say how many attention heads it has. Pass heads=N.")
     spec = ViTSpec().changed(**fields)
-    if spec.positions == "learned" and "grid" not in known:
-        rows = _position_table(tensors).shape[-2]
-        sides = [math.isqrt(rows - n) for n in _prefix_positions(tensors, spec) if _is_square(rows - n)]
-        if not sides:
-            raise InputError(
-                f"{tensors.source}: the {rows} positions of {tensors.names['positions']} are no square grid. "
-                "Pass grid=(rows, columns)."
-            )
-        spec = spec.changed(grid=(sides[0], sides[0]))
-    return spec
-
-
-def _is_square(count: int) -> bool:
-    return count > 0 and math.isqrt(count) ** 2 == count
+    if spec.positions != "learned" or "grid" in known:
+        return spec
+    table = _position_table(tensors).flatten(0, -2)
+    source = f"{tensors.source}, tensor {tensors.names['positions']}"
+    lengths = _prefix_positions(tensors, spec, description)
+    return spec.changed(grid=find_grid(table, lengths, description.likely_grid, source))
 
 
 def _position_table(tensors: Tensors) -> Tensor:
@@ -61,16 +57,18 @@ def _position_table(tensors: Tensors) -> Tensor:
     return tensors.peek("positions", 3, 2)
 
 
-def _prefix_positions(tensors: Tensors, spec: ViTSpec) -> list[int]:
+def _prefix_positions(tensors: Tensors, spec: ViTSpec, description: Description) -> list[int]:
     """How many rows of the table may belong to prefix tokens."""
     own = int(spec.cls_token) + ("distillation" in tensors.names)
-    return [own, 0] if spec.layer_scale else [own]
+    without = [0] if spec.layer_scale or description.likely_grid else []  # as in DeiT-III and FlexiViT
+    return list(dict.fromkeys([own, *without, spec.prefix_length]))
 
 
-def assemble(tensors: Tensors, spec: ViTSpec, absent_biases: set[str]) -> State:
+def assemble(tensors: Tensors, spec: ViTSpec, description: Description) -> State:
     """Take every tensor. Biases that the model is known to lack become zeros."""
     state: State = {}
     width = spec.width
+    absent_biases = description.absent_biases | set(FAMILIES[description.family].absent_biases)
 
     def layer(name: str, *shape: int) -> tuple[Tensor, Tensor]:
         weight = tensors.take(f"{name}.weight", *shape)
@@ -88,11 +86,11 @@ def assemble(tensors: Tensors, spec: ViTSpec, absent_biases: set[str]) -> State:
 
     put("patch_embed", width, 3, spec.patch, spec.patch)
     state["patch_embed.weight"] = state["patch_embed.weight"].flatten(1)
-    state.update(_tokens_and_positions(tensors, spec))
+    state.update(_tokens_and_positions(tensors, spec, description))
     if spec.input_norm:
         put("input_norm", width)
     split_qkv, split_mlp = tensors.in_blocks("q.weight"), tensors.in_blocks("gate.weight")
-    separate_biases = tensors.in_blocks("q_bias")
+    separate_biases, masked_biases = tensors.in_blocks("q_bias"), tensors.in_blocks("bias_mask")
     for index in range(spec.depth):
         block = f"blocks.{index}."
         put(block + "norm1", width)
@@ -101,24 +99,36 @@ def assemble(tensors: Tensors, spec: ViTSpec, absent_biases: set[str]) -> State:
         if separate_biases:
             q, v = tensors.take(block + "q_bias", width), tensors.take(block + "v_bias", width)
             state[block + "qkv.bias"] = torch.cat([q, torch.zeros(width), v])
+        if masked_biases:
+            state[block + "qkv.bias"] = state[block + "qkv.bias"] * tensors.take(
+                block + "bias_mask", 3 * width
+            )
+        for name in ("qkv.weight", "qkv.bias") if spec.rotary_span else ():
+            state[block + name] = pairs_to_halves(state[block + name], spec.heads)
+        if spec.attention_norm:
+            put(block + "attention_norm", width)
         put(block + "proj", width, width)
         put_fused(block, "fc1", spec.mlp_width * (2 if spec.activation == "swiglu" else 1), split_mlp)
+        if spec.mlp_norm:
+            put(block + "mlp_norm", spec.mlp_width)
         put(block + "fc2", width, spec.mlp_width)
         for scale in ("scale1", "scale2") if spec.layer_scale else ():
             state[block + scale] = tensors.take(block + scale, width)
-    put("norm", width)
+    final_norm = "pool_norm" if "pool_norm.weight" in tensors else "norm"
+    state["norm.weight"], state["norm.bias"] = layer(final_norm, width)
+    check_stored_rotations(tensors, spec)
     tensors.finish()
     return state
 
 
-def _tokens_and_positions(tensors: Tensors, spec: ViTSpec) -> State:
+def _tokens_and_positions(tensors: Tensors, spec: ViTSpec, description: Description) -> State:
     """A prefix token's position is a constant, so it is added to the token once, here."""
     distilled = "distillation" in tensors
     counts = {"cls": int(spec.cls_token), "distillation": distilled, "registers": spec.registers - distilled}
     tokens = [tensors.take(name, int(count), spec.width) for name, count in counts.items() if count]
     state = {"prefix": torch.cat(tokens)} if tokens else {}
     if spec.positions == "learned":
-        patches, options = math.prod(spec.grid), _prefix_positions(tensors, spec)
+        patches, options = math.prod(spec.grid), _prefix_positions(tensors, spec, description)
         extra = _position_table(tensors).shape[-2] - patches
         extra = extra if extra in options else options[0]
         table = tensors.take("positions", extra + patches, spec.width)

@@ -1,24 +1,49 @@
 """How a library names a ViT's tensors, and strict access to them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .sources import State
+from ..vit.spec import Grid
+from .families import FAMILIES
+from .sources import Checkpoint, State
+
+
+@dataclass
+class Description:
+    """What a library's config says of an encoder, beyond its tensors."""
+
+    family: str
+    fields: dict[str, Any] = field(default_factory=dict)  # of the spec
+    absent_biases: set[str] = field(default_factory=set)  # layers that may have none
+    likely_grid: Grid | None = None  # of the position table, if its length agrees
+
+
+def require_family(family: str | None, source: str) -> str:
+    if family is None:
+        raise InputError(
+            f"{source} has no config.json, and its tensors do not show which mean, std and "
+            f"activation it was trained with. Pass family= one of {', '.join(FAMILIES)}."
+        )
+    return family
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Regular expressions over a library's tensor names."""
+    """A library's format: regular expressions over its tensor names, and the reader of its config."""
 
     anchor: str  # the patch projection's weight, which marks where an encoder sits in a checkpoint
     block: str  # the start of a block's tensors, with the index as its one group
     top: dict[str, str]  # pattern -> our name
     inner: dict[str, str]  # the same inside a block
     heads: str  # tensors of task heads and pre-training, which an encoder does not use
+    # Its last two arguments are the family and the fields of the spec that the user gave.
+    describe: Callable[[Checkpoint, "Tensors", str | None, dict[str, Any]], Description]
 
     def rename(self, key: str) -> str | None:
         rules, start = self.top, ""
@@ -47,7 +72,7 @@ class Tensors:
                 ours = layout.rename(local)
                 ours = ours if ours and ours not in self.values else f"?{key}"
                 self.values[ours], self.names[ours] = value, key
-        self._prefix, self._layout = prefix, layout
+        self.prefix, self._layout = prefix, layout
         if "registers" in self and not self.values["registers"].numel():
             del self.values["registers"]
         if not self.in_blocks("gate.weight"):  # without a gate, "up" is simply the MLP's first layer
@@ -60,6 +85,17 @@ class Tensors:
 
     def in_blocks(self, name: str) -> bool:
         return any(re.fullmatch(rf"blocks\.\d+\.{name}", key) for key in self.values)
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the MLP has a gate, apart or fused into its first layer."""
+        first, last = (self.values.get(f"blocks.0.{name}.weight") for name in ("fc1", "fc2"))
+        fused = first is not None and last is not None and first.shape[:1] == (2 * last.shape[-1],)
+        return fused or self.in_blocks("gate.weight")
+
+    @property
+    def patch(self) -> int:
+        return self.peek("patch_embed.weight", 4).shape[-1]
 
     @property
     def depth(self) -> int:
@@ -108,10 +144,10 @@ class Tensors:
         if match := re.match(r"blocks\.(\d+)(\..*)", name):
             for ours, theirs in self.names.items():
                 if re.fullmatch(rf"blocks\.\d+{re.escape(match[2])}", ours):
-                    return self._prefix + re.sub(r"\d+", match[1], theirs.removeprefix(self._prefix), count=1)
+                    return self.prefix + re.sub(r"\d+", match[1], theirs.removeprefix(self.prefix), count=1)
         patterns = [p for p, ours in self._layout.top.items() if name.startswith(ours)]
         return (
-            " or ".join(self._prefix + p.replace("\\", "") for p in patterns[0].split("|"))
+            " or ".join(self.prefix + p.replace("\\", "") for p in patterns[0].split("|"))
             if patterns
             else name
         )

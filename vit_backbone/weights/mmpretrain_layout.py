@@ -1,6 +1,16 @@
 """Checkpoints of mmpretrain's VisionTransformer."""
 
-from .layout import Layout
+from typing import Any
+
+from .layout import Description, Layout, Tensors, require_family
+from .sources import Checkpoint
+
+
+def describe(checkpoint: Checkpoint, tensors: Tensors, family: str | None, _: dict[str, Any]) -> Description:
+    """These files have no config. mmpretrain publishes layer scales only with DINOv2."""
+    guess = "dinov2" if tensors.in_blocks("scale1") else None
+    return Description(require_family(family or guess, checkpoint.name))
+
 
 LAYOUT = Layout(
     anchor=r"patch_embed\.projection\.weight",
@@ -24,4 +34,5 @@ LAYOUT = Layout(
         r"ffn\.gamma2\.weight": "scale2",
     },
     heads=r"mask_token$",
+    describe=describe,
 )

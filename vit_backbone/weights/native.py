@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..vit.spec import ViTSpec
+from .sources import State
 
 VERSION = 1
 SPEC_KEY = "spec_json"
@@ -36,3 +37,9 @@ def decode_spec(encoded: Tensor, source: str) -> ViTSpec:
             f"{source} has weights format {version}, newer than {VERSION}. Upgrade vit-backbone."
         )
     return ViTSpec().changed(**fields)
+
+
+def read_native(state: State, prefix: str, source: str) -> tuple[ViTSpec, State]:
+    """The ViT under `prefix`."""
+    own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    return decode_spec(own.pop(SPEC_KEY), source), own

@@ -1,6 +1,7 @@
 """From a hub name, a folder or a file to tensors and the configs beside them."""
 
 import re
+from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,100 +10,99 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import InputError
-from ..files import PathLike, read_json
+from ..files import PathLike
 from ..pickles import load_torch_file
+from .folders import WEIGHTS_FILES, optional_json, shards_of, weights_file
+from .hub import HUB_NAME, hub_folder
 
 State = dict[str, Tensor]
-_WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt")
+_USUAL_KEYS = ("state_dict", "model", "teacher", "module")  # under which scripts keep the trained model
+# torch.compile, activation checkpointing and FSDP put these into the names of any module that they wrap.
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)(\.|$)")
 
 
 @dataclass
 class Checkpoint:
     name: str
-    state: State
+    states: dict[str, State]  # every dictionary of tensors, by the keys that lead to it, as in "ema.net."
     config: dict[str, Any] = field(default_factory=dict)
     preprocessor: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def usual_path(self) -> str:
+        """The keys that lead to the trained model, where the file follows a convention."""
+        path = ""
+        for key in _USUAL_KEYS:
+            if any(own.startswith(f"{path}{key}.") for own in self.states):
+                path += f"{key}."
+        return path
 
-def read_checkpoint(source: PathLike) -> Checkpoint:
+    @property
+    def state(self) -> State:
+        """The trained model's tensors."""
+        if self.usual_path in self.states:
+            return self.states[self.usual_path]
+        if len(self.states) > 1:
+            raise InputError(
+                f"{self.name} holds tensors under each of {sorted(self.states)[:5]}. Save one state_dict()."
+            )
+        return next(iter(self.states.values()))
+
+
+def without_wrappers(name: str) -> str:
+    """A tensor's name as it is in the plain model."""
+    return _WRAPPERS.sub("", name)
+
+
+def read_checkpoint(source: PathLike, revision: str | None = None) -> Checkpoint:
     name, path = str(source), Path(source).expanduser()
+    if revision is not None and (path.exists() or "@" in name):
+        raise InputError(f"revision= is for a hub name without @REVISION, and {name} is none. Leave it out.")
     if not path.exists():
-        if path.suffix.lower() in _SUFFIXES or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        name += "" if revision is None else f"@{revision}"
+        if path.suffix.lower() in _SUFFIXES or not HUB_NAME.fullmatch(name):
             raise InputError(
                 f"Unknown model {name!r}: no such file or folder, and not a hub name such as "
                 "'facebook/dinov2-small' or 'timm/vit_small_patch16_224.augreg_in21k'."
             )
-        path = _download(name)
+        path = hub_folder(name)
     if path.is_dir():
-        found = [path / file for file in _WEIGHTS if (path / file).is_file()]
-        if not found:
-            raise InputError(f"{path} holds no {_WEIGHTS[0]} or {_WEIGHTS[2]}. Give the weights file itself.")
-        path = found[0]
-    checkpoint = Checkpoint(name, _read_state(path))
-    if path.name in _WEIGHTS:  # a config.json beside any other file may describe another model
-        checkpoint.config = _optional_json(path.with_name("config.json"))
-        checkpoint.preprocessor = _optional_json(path.with_name("preprocessor_config.json")) or (
-            _optional_json(path.with_name("processor_config.json")).get("image_processor", {})
+        path = weights_file(path)
+    checkpoint = Checkpoint(name, _read_states(path))
+    if path.name in WEIGHTS_FILES:  # a config.json beside any other file may describe another model
+        checkpoint.config = optional_json(path.with_name("config.json"))
+        checkpoint.preprocessor = optional_json(path.with_name("preprocessor_config.json")) or (
+            optional_json(path.with_name("processor_config.json")).get("image_processor", {})
         )
     return checkpoint
 
 
-def _optional_json(path: Path) -> dict[str, Any]:
-    content = read_json(path) if path.is_file() else {}
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold a JSON object.")
-    return content
-
-
-def _download(name: str) -> Path:
-    """The cached folder of a hub model, fetched first if it is not there whole."""
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    config = try_to_load_from_cache(name, "config.json")
-    if isinstance(config, str):
-        folder = Path(config).parent
-        described = (folder / "preprocessor_config.json").is_file() or name.startswith("timm/")
-        if described and (folder / _WEIGHTS[0]).is_file():
-            return folder
-    try:
-        for weights in ("model*.safetensors", "pytorch_model*.bin"):
-            folder = Path(snapshot_download(name, allow_patterns=["*.json", weights]))
-            if any(folder.glob(weights)):
-                break
-    except Exception as error:  # the hub client's errors share no base class across its versions
-        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
-        status = getattr(getattr(error, "response", None), "status_code", status)
-        if status in (401, 403, 404):
-            raise InputError(
-                f"Unknown model {name!r}: it is no local folder, and the Hugging Face hub answered "
-                f"{status}. Check the spelling; for a gated model, accept its licence and set HF_TOKEN."
-            ) from error
-        raise InputError(
-            f"Cannot download {name!r}, and it is not in the cache ({type(error).__name__}). Check the "
-            "network and HF_HUB_OFFLINE, or download it elsewhere and give the folder."
-        ) from error
-    return folder
-
-
-def _read_state(path: Path) -> State:
-    if path.name.endswith(".index.json"):
-        shards = sorted(set(_optional_json(path).get("weight_map", {}).values()))
-        return {k: v for shard in shards for k, v in _read_state(path.with_name(Path(shard).name)).items()}
-    content = _read_file(path)
-    for wrapper in ("state_dict", "model", "teacher", "module"):
-        if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
-            content = content[wrapper]
-    tensors = content.items() if isinstance(content, dict) else ()
-    state = {str(key): value for key, value in tensors if isinstance(value, Tensor)}
-    if not state:
+def _read_states(path: Path) -> dict[str, State]:
+    states: dict[str, State] = {}
+    for shard in shards_of(path):
+        if not shard.is_file():
+            raise InputError(f"{path} lists the shard {shard.name}, which is missing. Download or copy it.")
+        for keys, state in _find_states(_read_file(shard)).items():
+            states.setdefault(keys, {}).update(state)
+    if not states:
         raise InputError(f"{path} holds no named tensors. Save a model's state_dict().")
-    return state
+    return states
+
+
+def _find_states(content: Any) -> dict[str, State]:
+    """Every dictionary of tensors, however deep in dictionaries and lists."""
+    states: dict[str, State] = {}
+    pending, seen = deque([("", content)]), set()  # a pickle can contain itself
+    while pending:
+        path, node = pending.popleft()
+        if isinstance(node, dict) and (tensors := {k: v for k, v in node.items() if isinstance(v, Tensor)}):
+            states[path] = {without_wrappers(str(key)): value for key, value in tensors.items()}
+        if isinstance(node, dict | list | tuple) and id(node) not in seen:
+            seen.add(id(node))
+            children = node.items() if isinstance(node, dict) else enumerate(node)
+            pending += [(f"{path}{k}.", v) for k, v in children if isinstance(v, dict | list | tuple)]
+    return states
 
 
 def _read_file(path: Path) -> Any:
