@@ -90,6 +90,8 @@ LAYOUTS = {
         "eval.json": coco_file(VAL, "C:\\x\\{}.jpg"),
     },
     "unzipped in a folder": {f"export/{k}": v for k, v in COCO.items()} | {"__MACOSX/._a.json": "\0"},
+    "names in one word": IMAGES | {"traindata.json": coco_file(TRAIN), "valset.json": coco_file(VAL)},
+    "other JSON": COCO | {"tool/cache/state.json": b"\xe9"},
     "hidden files": COCO | {".vscode/train.json": coco_file(VAL), "images/._a.jpg": "\0"},
     "our own outputs": COCO | {"predictions/a.jpg.boxes.jpg": None},
     "nested VOC": each("JPEGImages/x/{}.jpg", ALL)

@@ -110,6 +110,7 @@ def measure(make: Callable[[Path, int, int], Job], frames: int, boxes: int) -> n
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or a larger run also pays for collections that walk through all of torch
     for make in (rig_file, coco, voc, yolo, kitti, metric):
         usual = measure(make, 100, 30)
         print(f"{make.__name__}: 100 frames of 30 boxes take {usual[0]:.2f} s and {usual[1]:.1f} MB")

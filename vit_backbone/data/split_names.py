@@ -10,7 +10,8 @@ _NAMES = {
     "test": ("test", "testing", "testdev"),
     "trainval": ("trainval", "trainvalid", "trainvalidation"),
 }
-_SPLIT_OF = {name + end: split for split, names in _NAMES.items() for name in names for end in ("", "set")}
+_ENDINGS = ("", "set", "data", "images")
+_SPLIT_OF = {name + end: split for split, names in _NAMES.items() for name in names for end in _ENDINGS}
 _FILLERS = {"set", "split", "list", "data", "images", "files", "ids"}
 
 

@@ -59,7 +59,10 @@ def _load_files(listing: Listing) -> tuple[dict[Path, dict[str, Any]], list[Path
 
 
 def _looks_like_coco(path: Path) -> bool:
-    text = read_text(path)
+    try:
+        text = read_text(path)
+    except InputError:
+        return False
     return all(f'"{section}"' in text for section in _SECTIONS)
 
 

@@ -37,7 +37,7 @@ def _parse(path: Path) -> _File | None:
         return None
     try:
         height, width = (number((tree.findtext(f"size/{s}") or "").strip() or 0) for s in ("height", "width"))
-        objects = []
+        objects: list[tuple[str, tuple[float, ...], bool]] = []
         for item in tree.findall("object") + tree.findall("objects/object"):
             name, *edges = texts = [(item.findtext(field) or "").strip() for field in _FIELDS]
             if not all(texts):
