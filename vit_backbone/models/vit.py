@@ -20,10 +20,12 @@ from ..tensors import is_capturing
 from ..vit.encoder import Encoder
 from ..vit.spec import ViTSpec
 from ..vit.tokens import Tokens
+from ..weights.adapters import is_adapter, merge_adapters, with_idle_adapters
 from ..weights.convert import convert
 from ..weights.layout import some
 from ..weights.native import SPEC_KEY, decode_spec, encode_spec
 from ..weights.sources import State, read_checkpoint, without_wrappers
+from .lora import LoRA, add_adapters, fold_adapters
 
 DEFAULT_WEIGHTS = "facebook/dinov2-small"
 # Fields that may differ between a saved model and the one that loads it.
@@ -42,6 +44,7 @@ class ViT(Encoder):
     def __init__(self, spec: ViTSpec) -> None:
         super().__init__(spec, FastBlock, QuickLinear)
         self.speed = "exact"
+        self._lora_scale: float | None = None  # while it has adapters
 
     @property
     def speed(self) -> str | float | Speed:
@@ -89,6 +92,42 @@ class ViT(Encoder):
         super().train(mode)
         return self
 
+    def freeze(self, blocks: int) -> None:
+        """Freeze the embeddings and the first `blocks` blocks. With LoRA, only the others' adapters learn."""
+        super().freeze(blocks)
+        for name, parameter in self.named_parameters():
+            if self._lora_scale is not None and not is_adapter(name):
+                parameter.requires_grad_(False)
+
+    def add_lora(
+        self,
+        rank: int = 8,
+        alpha: float = 16.0,
+        dropout: float = 0.0,
+        layers: Sequence[str] = ("qkv", "proj"),
+    ) -> None:
+        """Freeze the weights, and give every block low-rank adapters that learn instead. Needs peft.
+
+        Args:
+            rank: Of each adapter.
+            alpha: What an adapter adds is scaled by `alpha / rank`.
+            dropout: On the adapters' input, in training.
+            layers: Which of each block's "qkv", "proj", "fc1" and "fc2" get one.
+        """
+        lora = LoRA(rank, alpha, dropout, layers)
+        if self._lora_scale is not None:
+            raise InputError("This ViT has adapters already. Call merge_lora() first.")
+        add_adapters(self.blocks, lora)
+        self._lora_scale = lora.scale
+        self.freeze(self.frozen_blocks)
+
+    def merge_lora(self) -> None:
+        """Add any adapters into the weights. The model is then a plain one, with the same tokens."""
+        if self._lora_scale is not None:
+            fold_adapters(self.blocks)
+            self._lora_scale = None
+            self.freeze(self.frozen_blocks)
+
     @classmethod
     def from_pretrained(
         cls,
@@ -100,7 +139,7 @@ class ViT(Encoder):
         revision: str | None = None,
         **changes: Any,
     ) -> "ViT":
-        """Load a hub name, a folder or a file strictly, in eval mode.
+        """Load a hub name, a folder or a file strictly, in eval mode. Stored adapters are merged.
 
         Args:
             source: A name on the Hugging Face hub, a folder or a file.
@@ -142,8 +181,11 @@ class ViT(Encoder):
         with atomic_path(target) as scratch:
             save_file({key: value.cpu().contiguous() for key, value in self.state_dict().items()}, scratch)
 
+    def _own_state(self) -> State:
+        return {without_wrappers(key): value for key, value in self.state_dict().items() if key != SPEC_KEY}
+
     def _check_state(self, state: State, source: str) -> None:
-        own = {without_wrappers(key): value for key, value in self.state_dict().items() if key != SPEC_KEY}
+        own = self._own_state()
         faults = {
             "missing": [key for key in own if key not in state],
             "left-over": [key for key in state if key not in own],
@@ -158,7 +200,7 @@ class ViT(Encoder):
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + SPEC_KEY] = encode_spec(self.spec)
+        destination[prefix + SPEC_KEY] = encode_spec(self.spec, self._lora_scale)
 
     def _load_from_state_dict(self, state_dict: State, prefix: str, *args: Any, **kwargs: Any) -> None:
         """mmengine only logs a checkpoint that does not fit, so one that carries a spec is checked here."""
@@ -171,7 +213,9 @@ class ViT(Encoder):
         state = {without_wrappers(key): value for key, value in given.items()}
         if SPEC_KEY in state:
             source = f"The checkpoint's {prefix.rstrip('.') or 'ViT'}"
-            self._match_spec(decode_spec(state.pop(SPEC_KEY), source), source)
+            spec, lora_scale = decode_spec(state.pop(SPEC_KEY), source)
+            self._match_spec(spec, source)
+            state = self._match_adapters(state, lora_scale, source)
             self._check_state(state, source)
         own = {without_wrappers(key): key for key in self.state_dict()}  # a block may be compiled here too
         state_dict.update({prefix + own.get(key, key): value for key, value in state.items()})
@@ -191,3 +235,12 @@ class ViT(Encoder):
         for block in self.modules():
             if isinstance(block, FastBlock):
                 block.activation = spec.activation
+
+    def _match_adapters(self, state: State, lora_scale: float | None, source: str) -> State:
+        """A state with the same function, and this model's adapters: the stored ones if they are alike."""
+        own = self._own_state()
+        theirs, ours = ({k: v.shape for k, v in each.items() if is_adapter(k)} for each in (state, own))
+        if (lora_scale, theirs) == (self._lora_scale, ours):
+            return state
+        plain = state if lora_scale is None else merge_adapters(state, lora_scale, source)
+        return plain if self._lora_scale is None else with_idle_adapters(plain, own)

@@ -1,6 +1,7 @@
 """ViTBackbone, the entry that replaces ResNet in a config."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from mmengine.logging import print_log
@@ -8,8 +9,10 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..models.lora import LoRA
 from ..models.vit import DEFAULT_WEIGHTS, ViT
 from ..necks.maps import FeatureMaps
+from ..specs import from_fields
 from ..tensors import is_capturing
 from ..vit.spec import ViTSpec
 from ..weights.layout import some
@@ -28,6 +31,9 @@ def build_vit(
 ) -> ViT:
     """Unless only `pooled` is read, a norm that follows pooling moves onto the tokens, where it has a use."""
     fields = ({} if pooled else {"norm_after_pool": False}) | dict(fields or {})
+    lora = fields.pop("lora", None)
+    if not isinstance(lora, dict | None):
+        raise InputError(f"vit.lora must be a dict, such as dict(rank=8), not {lora!r}.")
     if pretrained is None:
         speed, stem = fields.pop("speed", "exact"), fields.pop("stem_weights", None)
         vit = ViT(ViTSpec.of_size(fields.pop("size", "small"), **fields))
@@ -36,6 +42,8 @@ def build_vit(
             vit.load_stem(stem)
     else:
         vit = ViT.from_pretrained(pretrained, **fields)
+    if lora is not None:
+        vit.add_lora(**asdict(from_fields(LoRA, lora, "vit.lora")))
     vit.freeze(frozen_blocks)
     vit.checkpointing = with_cp
     vit.train()
@@ -49,7 +57,7 @@ class ViTBackbone(FeatureMaps):
     Args:
         pretrained: A hub name, a folder or a file. None builds an untrained ViT.
         vit: Arguments of `ViT.from_pretrained`, such as `speed` or `drop_path`; with no weights, the
-            `size` and the fields of a `ViTSpec`.
+            `size` and the fields of a `ViTSpec`. `lora=dict(...)` holds those of `ViT.add_lora`.
         out_indices: The stages to return; by default all.
         out_channels: Each stage's channels, or one number for all.
         out_strides: Each stage's stride. Its map has ceil(H / stride) by ceil(W / stride) cells.

@@ -27,5 +27,7 @@ def vit_features(
 def build_features(backbone: dict[str, Any], freeze: bool, cache: str | None) -> ImageBackbone:
     if cache and not freeze:
         raise InputError("feature_cache needs freeze_backbone=True. Set it to None to train the backbone.")
+    if freeze and (backbone.get("vit") or {}).get("lora") is not None:
+        raise InputError("vit.lora would learn nothing in a frozen backbone. Set freeze_backbone=False.")
     features = MODELS.build(backbone)
     return FrozenBackbone(features, cache) if freeze else features

@@ -9,6 +9,7 @@ import torch
 from mmengine.runner import CheckpointLoader, load_state_dict
 
 from ..errors import InputError
+from ..models.vit import ViT
 from ..weights.sources import load_checkpoint_meta
 
 _COMPILED = re.compile(r"(?<![^.])_orig_mod\.")  # torch.compile's wrapper, around a model or any part of it
@@ -52,7 +53,7 @@ def count_matches(state: dict[str, Any], model: torch.nn.Module, source: str) ->
 
 
 def load_strictly(model: torch.nn.Module, checkpoint: str) -> dict[str, Any]:
-    """Load a trained model whole, and return the checkpoint's metadata."""
+    """Load a trained model whole, with any LoRA merged, and return the checkpoint's metadata."""
     meta = load_checkpoint_meta(Path(checkpoint))
     model = getattr(model, "module", model)
     state = fit_names(CheckpointLoader.load_checkpoint(str(checkpoint), "cpu"), model)
@@ -63,6 +64,8 @@ def load_strictly(model: torch.nn.Module, checkpoint: str) -> dict[str, Any]:
         raise InputError(
             f"{checkpoint} does not fit the config's model. Use the config in its work folder. {detail}"
         ) from error
+    for vit in [module for module in model.modules() if isinstance(module, ViT)]:
+        vit.merge_lora()
     return meta
 
 
