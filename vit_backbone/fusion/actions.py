@@ -12,6 +12,12 @@ class ActionTokenizer(nn.Module):
     """Each value of a trajectory [..., steps, D] becomes one of `bins` ids, evenly over `low` to `high`.
 
     The ranges are in the state dict, and stay in float32 when the model is cast.
+
+    Args:
+        dim: The width of an id's embedding.
+        bins: How many ids each axis has.
+        low: The smallest value of each of the D axes.
+        high: The largest.
     """
 
     range_bits: Tensor

@@ -13,7 +13,13 @@ _WAVELENGTHS = (4.0, 16.0, 64.0, 256.0, 1024.0)  # of a route's metres, and of i
 
 
 class CommandEncoder(nn.Module):
-    """One command a sample, by name or code, to [batch, 1, dim]."""
+    """One command a sample, by name or code, to [batch, 1, dim].
+
+    The commands are "right" (0), "left" (1) and "straight" (2).
+
+    Args:
+        dim: The token's width.
+    """
 
     def __init__(self, dim: int = 32) -> None:
         super().__init__()
@@ -57,7 +63,13 @@ class _NumberEncoder(nn.Module):
 
 
 class RouteEncoder(_NumberEncoder):
-    """Route or target points [batch, P, 2], in metres in the ego frame, to [batch, P, dim]."""
+    """Route or target points [batch, P, 2], in metres in the ego frame, to [batch, P, dim].
+
+    It also takes, and then returns, a list with [P, 2] or None for each sample.
+
+    Args:
+        dim: The tokens' width.
+    """
 
     def __init__(self, dim: int = 32) -> None:
         super().__init__(6 * len(_WAVELENGTHS), dim)
@@ -76,9 +88,11 @@ class RouteEncoder(_NumberEncoder):
 
 
 class EgoStateEncoder(_NumberEncoder):
-    """States [batch, len(scales)] to [batch, 1, dim]. `scales` holds each value's usual size.
+    """States [batch, len(scales)] to [batch, 1, dim].
 
-    The default suits velocity x and y in m/s, and yaw rate in rad/s.
+    Args:
+        dim: The token's width.
+        scales: Each value's usual size. The default suits velocity x and y in m/s, and yaw rate in rad/s.
     """
 
     scales: Tensor

@@ -10,7 +10,12 @@ from ..errors import InputError
 
 
 class TextEncoder(nn.Module):
-    """A Hugging Face tokenizer and its model's embedding table, `model.get_input_embeddings()`."""
+    """Texts to a language model's own embeddings: a list with [length, width] for each text.
+
+    Args:
+        tokenizer: A Hugging Face tokenizer.
+        embedding: Its model's table, `model.get_input_embeddings()`.
+    """
 
     def __init__(self, tokenizer: Any, embedding: nn.Embedding) -> None:
         super().__init__()

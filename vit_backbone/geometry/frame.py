@@ -26,14 +26,25 @@ class ImageEdit:
 
 @dataclass(frozen=True)
 class Frame:
-    images: tuple[Tensor, ...]  # RGB uint8 [3, H, W], in the order of rig.names
+    """One moment seen by a rig. Its edits return a new frame whose rig matches its images.
+
+    Args:
+        images: RGB uint8 [3, H, W], one for each of `rig.names`.
+        rig: The cameras.
+        annotations: The labelled boxes, in the ego frame.
+        world_from_ego: The car's 4x4 pose, which history needs.
+        token: The frame's name.
+        scene: The drive's name. History never crosses from one scene to another.
+        ignored_boxes: Where objects may be that are not annotated, in the ego frame.
+        ignored_regions: The same in each image: [R, 4] left, top, right and bottom in pixels.
+    """
+
+    images: tuple[Tensor, ...]
     rig: CameraRig
-    annotations: Boxes = field(default_factory=Boxes.of)  # in the ego frame
+    annotations: Boxes = field(default_factory=Boxes.of)
     world_from_ego: np.ndarray | None = None
     token: str = ""
     scene: str = ""
-    # Where objects may be that are not annotated: boxes in the ego frame, and for each camera [R, 4]
-    # left, top, right and bottom in pixels.
     ignored_boxes: Boxes = field(default_factory=Boxes.of)
     ignored_regions: tuple[np.ndarray, ...] = ()
 

@@ -18,7 +18,14 @@ def _sides(size: int | dict[str, int]) -> Grid:
 
 
 class Classifier(nn.Module):
-    """Logits from the ViT's `pooled` token: CLS or the mean. `pre_logits` adds a tanh layer that wide."""
+    """Logits from the ViT's `pooled` token: CLS or the mean.
+
+    Args:
+        vit: The encoder.
+        labels: The class names, two or more.
+        pre_logits: The width of a tanh layer before the head, or 0 for none.
+        image_size: The (height, width) that `top_labels` scales to; by default the ViT's own.
+    """
 
     def __init__(
         self, vit: ViT, labels: Sequence[str], pre_logits: int = 0, image_size: Grid | None = None
