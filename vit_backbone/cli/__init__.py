@@ -16,6 +16,7 @@ COMMANDS = (
     "doctor",
     "tokens",
     "swap",
+    "compare",
     "train",
     "test",
     "predict",

@@ -11,6 +11,7 @@ from ..geometry.frame import Frame
 from ..models.vit import DEFAULT_WEIGHTS
 
 MAX_SIDE = 4096
+AMP_DTYPES = {"fp16": "float16", "float16": "float16", "bf16": "bfloat16", "bfloat16": "bfloat16"}
 FRAME_HELP = "an info file, a nuScenes or KITTI root, or a rig file"
 
 

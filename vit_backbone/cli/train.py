@@ -6,8 +6,6 @@ from typing import Any
 from ..errors import InputError
 from . import options
 
-_DTYPES = {"fp16": "float16", "float16": "float16", "bf16": "bfloat16", "bfloat16": "bfloat16"}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", nargs="?", help="a file, mmdet::FAMILY/NAME.py, or a shipped config")
@@ -25,14 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from ..openmmlab import configs, running
 
-    if args.config is None and args.amp not in (None, *_DTYPES):  # as in `train --amp CONFIG`
+    if args.config is None and args.amp not in (None, *options.AMP_DTYPES):  # as in `train --amp CONFIG`
         args.config, args.amp = args.amp, "fp16"
     if args.config is None:
         raise InputError("Give the config to train.")
-    if args.amp not in (None, *_DTYPES):
+    if args.amp not in (None, *options.AMP_DTYPES):
         raise InputError(f"--amp takes fp16 or bf16, not {args.amp!r}.")
     cfg = configs.load_config(args.config, args.cfg_options)
-    runner = running.train(cfg, args.work_dir, args.data, args.resume, _DTYPES.get(args.amp, False))
+    runner = running.train(
+        cfg, args.work_dir, args.data, args.resume, options.AMP_DTYPES.get(args.amp, False)
+    )
     if runner.earlier_run:
         print(f"What the work folder held before this run is now in {runner.earlier_run}.")
     if runner.saved_config:

@@ -35,7 +35,34 @@ _MINIMA = {
 
 @dataclass(frozen=True)
 class ViTSpec:
-    """Everything but the weights. docs/encoder.md describes each field."""
+    """Everything about a ViT but its weights. docs/encoder.md says more about the variants.
+
+    Args:
+        width: Of a token.
+        depth: How many blocks there are.
+        heads: Attention heads; they must divide `width`.
+        mlp_width: Of the MLP's middle.
+        patch: Pixels a side.
+        grid: The rows and columns of the stored position table.
+        cls_token: Whether there is one.
+        registers: How many tokens follow it that belong to no patch.
+        pool: What `pooled` is: "cls" or "mean".
+        positions: "learned", "learned_2d", "sincos", "relative", "rotary" or "none".
+        position_resize: How a table fits another grid: "bicubic", "antialias" or "offset".
+        rotary_base: Of the frequencies of rotary positions.
+        activation: "gelu", "gelu_tanh", "quick_gelu" or "swiglu".
+        layer_scale: Scale each residual branch by a learned vector.
+        input_norm: Put a norm before the first block.
+        eps: Of every LayerNorm.
+        window: An attention window's side in patches; 0 is global attention.
+        global_blocks: The blocks that ignore `window` and `axial`.
+        drop_path: The last block's rate, rising from 0 at the first.
+        mean: Of the RGB input, in 0..1.
+        std: Likewise.
+        positions_at: "input", "blocks" for a table in each, or "shared" for one table added at each.
+        axial: Even blocks attend along rows, and odd ones along columns.
+        stem: "patch", or "resnet18" or "resnet50" for a hybrid.
+    """
 
     width: int = 384
     depth: int = 12

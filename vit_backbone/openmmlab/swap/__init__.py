@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import InputError
@@ -18,8 +19,13 @@ _HEADER = "# Written by `vit-backbone swap`."
 _IMPORT = "vit_backbone.openmmlab"
 
 
-def swap(config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS) -> list[str]:
-    """Write a config that inherits `config`, and return what it changes and why."""
+def swap(
+    config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS, *, options: Sequence[str] = ()
+) -> list[str]:
+    """Write a config that inherits `config`, and return what it changes and why.
+
+    `options` are KEY=VALUE changes to make before the swap.
+    """
     original, target = locate_config(config).resolve(), Path(output).resolve()
     if target == original or target.suffix != ".py":
         raise InputError(f"-o must be a new .py file; it inherits {config}, so it cannot replace it.")
@@ -32,7 +38,7 @@ def swap(config: str, output: PathLike, weights: str = DEFAULT_WEIGHTS) -> list[
             "cannot inherit. Swap its text-style twin, or replace the backbone entry by hand."
         )
     old = cfg.to_dict()
-    new = copy.deepcopy(old)
+    new = copy.deepcopy(load_config(config, list(options), imports=False).to_dict() if options else old)
     if Path(weights).expanduser().exists():
         weights = str(Path(weights).expanduser().resolve())
     spec = ViT.from_pretrained(weights).spec
