@@ -35,7 +35,8 @@ def trace_with_values(function: Callable, *example: Tensor) -> fx.GraphModule:
 
 
 def pack_int8_weight(weight: Tensor) -> Tensor:
-    return torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None)
+    usual_input = [512, weight.shape[1]]  # without a shape, oneDNN packs the weight again in every product
+    return torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), usual_input)
 
 
 def int8_linear(x: Tensor, step: float, packed: Tensor, steps: Tensor, bias: Tensor | None) -> Tensor:

@@ -48,3 +48,8 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
     """Numbers or a tensor on `device`. Unlike `torch.tensor(..., device=...)`, it does not wait for a GPU."""
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=dtype)
     return tensor.to(device, dtype, non_blocking=tensor.device.type == "cpu")
+
+
+def concatenate(pieces: list[Tensor], dim: int) -> Tensor:
+    """`torch.cat`, which would copy a single piece."""
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim)

@@ -1,15 +1,15 @@
-"""A block that works in cache-sized pieces on a CPU, and can attend sparsely."""
+"""A block that works in pieces on a CPU, to save memory, and can attend sparsely."""
 
 import torch
 from torch import Tensor, nn
 
-from ..tensors import cpu_autocast_enabled, is_capturing
+from ..tensors import concatenate, cpu_autocast_enabled, is_capturing
 from ..vit.block import Block
 from ..vit.context import AttentionContext
 from .sparse import SparseContext, sparse_attention
 
 _ATTENTION_ROWS = 1024  # small images go through attention together, up to about this many tokens
-_MLP_ROWS = 512  # tokens that go through the MLP at once, so that its wide middle stays in the cache
+_MLP_ROWS = 2048  # tokens that go through the MLP at once: smaller pieces make the cores wait for each other
 
 
 def is_cpu_inference(module: nn.Module, x: Tensor) -> bool:
@@ -31,7 +31,7 @@ class FastBlock(Block):
             rows = images.flatten(0, 1)[None]
             for piece in rows.chunk(-(-rows.shape[1] // _MLP_ROWS), 1):
                 pieces.append(self.add_residual(piece, self.mlp(self.norm2(piece)), self.scale2))
-        return torch.cat(pieces, 1).view_as(x)
+        return concatenate(pieces, 1).view_as(x)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, context: AttentionContext) -> Tensor:
         if isinstance(context, SparseContext) and context.tiles is not None:

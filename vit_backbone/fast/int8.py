@@ -16,8 +16,9 @@ from .linear import X86, Kernels, QuickLinear, using_kernels
 _CACHE: WeakKeyDictionary[nn.Module, tuple[list, Kernels]] = WeakKeyDictionary()
 
 
-def _to_bytes(x: Tensor) -> Tensor:
-    return x.to(torch.int16).to(torch.uint8)  # torch converts three times as fast in these two steps
+def _to_bytes(x: Tensor, top: int) -> Tensor:
+    """Floats in 0..top as uint8. torch converts to a signed type several times as fast."""
+    return x.to(torch.int8).view(torch.uint8) if top < 128 else x.to(torch.int16).to(torch.uint8)
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def levels() -> int:
     for top in (255, 127) if X86 else ():
         try:
             packed = pack_int8_weight(torch.full((64, 64), 127))
-            out = int8_linear(_to_bytes(torch.full((64, 64), top)), 1.0, packed, torch.ones(64), None)
+            out = int8_linear(_to_bytes(torch.full((64, 64), top), top), 1.0, packed, torch.ones(64), None)
         except (AttributeError, RuntimeError):  # an older torch
             return 0
         if (out == 64 * 127 * top).all():
@@ -68,10 +69,10 @@ class PerTensor(_Int8Weights):
         super().__init__(weight / self.gain, bias + weight @ centre)
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = torch.addcmul(self.shift, x.flatten(0, -2), self.gain)
-        low, high = map(float, rows.aminmax())
-        step = (high - low) / levels() + 1e-20
-        whole = _to_bytes(rows.sub_(low - step / 2).mul_(1 / step))
+        rows = x.flatten(0, -2)
+        low = float(torch.addcmul(self.shift, rows.amin(0), self.gain).min())
+        step = (float(torch.addcmul(self.shift, rows.amax(0), self.gain).max()) - low) / levels() + 1e-20
+        whole = _to_bytes(torch.addcmul((self.shift - low) / step + 0.5, rows, self.gain / step), levels())
         out = int8_linear(whole, step, self.packed, self.steps, self.bias + low * self.sums)
         return out.unflatten(0, x.shape[:-1])
 
@@ -83,9 +84,8 @@ class PerToken(_Int8Weights):
         rows = x.flatten(0, -2)
         low = rows.amin(1, keepdim=True)
         step = (rows.amax(1, keepdim=True) - low) / levels() + 1e-20
-        out = int8_linear(
-            _to_bytes((rows - (low - step / 2)).mul_(1 / step)), 1.0, self.packed, self.steps, None
-        )
+        whole = _to_bytes((rows - (low - step / 2)).mul_(1 / step), levels())
+        out = int8_linear(whole, 1.0, self.packed, self.steps, None)
         return out.mul_(step).addcmul_(low, self.sums).add_(self.bias).unflatten(0, x.shape[:-1])
 
 

@@ -9,12 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..internals import as_constant
+from ..tensors import concatenate
 from ..vit.context import AttentionContext
 from ..vit.spec import Grid
 from .clusters import average, match, take, total
 
 _TILE = 192  # queries, at least: below this, torch's CPU kernel is a fifth slower
-_CPU_KEYS = 2048  # gathered at once, so that they stay in the cache
+_CPU_KEYS = 8192  # gathered at once, so that they stay in the shared cache
 
 
 class Tiles(NamedTuple):
@@ -102,7 +103,7 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, context: SparseContext) ->
             tile_queries.flatten(0, 1).transpose(1, 2), keys, values, tile_bias.flatten(0, 1)[:, None, None]
         )
         outputs.append(out.transpose(1, 2).reshape(batch, -1, heads * out.shape[-1]))
-    patches = take(torch.cat(outputs, 1), tiles.slots).unflatten(-1, (heads, -1))
+    patches = take(concatenate(outputs, 1), tiles.slots).unflatten(-1, (heads, -1))
     if prefix:
         out = F.scaled_dot_product_attention(q[:, :, :prefix], k, v, context.bias(q))
         patches = torch.cat([out.transpose(1, 2), patches], 1)
