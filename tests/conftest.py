@@ -62,6 +62,22 @@ def scenes(tmp_path_factory):
 
 
 @pytest.fixture
+def swapped(tmp_path, tiny_weights):
+    """Swaps a config, after adding the `extra` lines to it, and reads the result."""
+    from vit_backbone.openmmlab.configs import load_config
+    from vit_backbone.openmmlab.swap import swap
+
+    def run(base, extra=None, weights=tiny_weights):
+        if extra:
+            (tmp_path / "mine.py").write_text(f"_base_ = {base!r}\n{extra}")
+            base = str(tmp_path / "mine.py")
+        swap(base, tmp_path / "out" / "vit.py", weights)
+        return load_config(str(tmp_path / "out" / "vit.py"))
+
+    return run
+
+
+@pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     """Runs a command in a scratch folder. Returns its JSON result, or with `fails` its message."""
     import json

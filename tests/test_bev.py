@@ -123,6 +123,21 @@ def test_a_box_that_no_camera_sees_is_no_target():
     assert_close(model.loss([behind]), model.loss([replace(frame, annotations=Boxes.of())]))
 
 
+@pytest.mark.parametrize("head", ["centre", "query"])
+def test_a_box_without_points_or_outside_the_grid_is_no_target(head):
+    frame, model = random_frame(0, 1), small_model(head=head, segmentation=False)
+    origin, ray = frame.rig.rays(0, torch.tensor([22.0, 22.0]))
+
+    def losses(*boxes):
+        values = [[*(origin + distance * ray)[:2], 1, 2, 2, 2, 0, 0, 0] for distance, _ in boxes]
+        annotations = Boxes.of(values, ["car"] * len(boxes), points=[points for _, points in boxes])
+        return model.loss([replace(frame, annotations=annotations)])
+
+    assert losses((4, 9), (7, 9))["loss_box"] != losses((4, 9))["loss_box"]
+    assert_close(losses((4, 9), (7, 0)), losses((4, 9)))
+    assert_close(losses((4, 9), (14, 9)), losses((4, 9)))
+
+
 def test_vehicle_mask():
     boxes = Boxes.of(
         [[4, -3, 0, 6, 2, 2, np.pi / 2, 0, 0], [0, 0, 0, 2, 2, 2, 0, 0, 0]], ["car", "pedestrian"]

@@ -1,16 +1,23 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import random_frame, scramble, small_vit
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from vit_backbone import InputError
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.jobs import export
+from vit_backbone.jobs.export.tensorrt import obstacles
 from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.tensors import capturing, resize_smoothly
 
 
 @pytest.mark.parametrize(
@@ -19,32 +26,43 @@ from vit_backbone.multicam.backbones import ViTFeatures
 def test_the_backbone_takes_any_size(fields, cli):
     vit = small_vit(**fields)
     vit.save_pretrained("vit")
-    assert cli("export", "--weights", "vit")["inputs"] == {"images": ["batch", 3, "height", "width"]}
+    report = cli("export", "--weights", "vit")
+    assert (
+        report["inputs"] == {"images": ["batch", 3, "height", "width"]} and not report["tensorrt_obstacles"]
+    )
     session, images = onnxruntime.InferenceSession("model.onnx"), torch.randn(2, 3, 61, 19)
     assert json.loads(session.get_modelmeta().custom_metadata_map["mean"]) == list(vit.mean)
     patches, _ = session.run(None, {"images": images.numpy()})
     np.testing.assert_allclose(patches, vit(images).patches.detach().view(2, 8, 3, 32), atol=1e-4)
 
 
+@pytest.mark.parametrize("calibration_input", [False, True])
 @pytest.mark.parametrize(
     "fields", [{"view": "lift_splat", "head": "query"}, {"temporal": True, "segmentation": True}]
 )
-def test_a_bev_model_goes_from_raw_images_to_boxes(fields, tmp_path):
+def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tmp_path):
     small = dict(image_size=(32, 48), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8, layers=1, heads=2)
     model = scramble(BEVModel(ViTFeatures(small_vit()), BEVSpec(("a", "b"), queries=20, **small, **fields)))
     before = random_frame(0, 2)
-    export.export_bev(model, before, tmp_path / "bev.onnx")
+    assert not export.export_bev(model, before, tmp_path / "bev.onnx", calibration_input)[
+        "tensorrt_obstacles"
+    ]
     session = onnxruntime.InferenceSession(tmp_path / "bev.onnx")
 
     def run(frame, **more):
         feed = {name: image.numpy() for name, image in zip(frame.rig.names, frame.images)} | more
+        if calibration_input:
+            feed |= {
+                key: getattr(frame.rig, key).float().numpy() for key in ("intrinsics", "ego_from_camera")
+            }
         return dict(zip([port.name for port in session.get_outputs()], session.run(None, feed)))
 
     motion = np.eye(4)
     motion[0, 3] = 2
-    frame = type(before)(
-        tuple(255 - image for image in before.images), before.rig, world_from_ego=motion, scene="a"
-    )
+    tilt = np.eye(4)
+    tilt[:3, :3] = Rotation.from_euler("yz", [0.15, 0.5]).as_matrix()  # which also moves the images' crop
+    rig = before.rig.moved(tilt) if calibration_input else before.rig
+    frame = type(before)(tuple(255 - image for image in before.images), rig, world_from_ego=motion, scene="a")
     more = {}
     if model.spec.temporal:
         more = {"last_memory": np.zeros((16, 16, 16), "f"), "last_from_now": motion.astype("f")}
@@ -63,3 +81,49 @@ def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="was not written.*patches"):
         export.export_backbone(small_vit(depth=1), target)
     assert list(tmp_path.iterdir()) == [target] and target.read_text() == "the last good one"
+
+
+def test_a_swapped_detector_takes_padded_batches_of_any_size(cli, tiny_weights):
+    from mmengine.registry import MODELS, init_default_scope
+
+    from vit_backbone.openmmlab.configs import load_config
+
+    cli("swap", "coco/retinanet_r50.py", "-o", "vit.py", "--weights", tiny_weights)
+    init_default_scope("mmdet")
+    model = MODELS.build(load_config("vit.py").model)
+    model.backbone(torch.randn(1, 3, 96, 96))  # so that its levels have statistics
+    torch.save({"state_dict": model.eval().state_dict()}, "trained.pth")
+    report = cli("export", "--config", "vit.py", "--checkpoint", "trained.pth")
+    assert (
+        report["inputs"] == {"images": ["batch", 3, "height", "width"]} and not report["tensorrt_obstacles"]
+    )
+    images = torch.randn(2, 3, 96, 224)
+    images[0, :, 50:], images[1, :, :, 130:] = 0, 0
+    maps = onnxruntime.InferenceSession("model.onnx").run(None, {"images": images.numpy()})
+    for found, wanted in zip(maps, model.extract_feat(images), strict=True):
+        np.testing.assert_allclose(found, wanted.detach(), atol=1e-3)
+
+
+@given(*[st.integers(2, 60)] * 4)
+def test_a_graphs_resize_is_torchs_antialiased_one(height, width, rows, columns):
+    images = torch.rand(1, 2, height, width)
+    with capturing():
+        found = resize_smoothly(images, (rows, columns))
+    torch.testing.assert_close(found, F.interpolate(images, (rows, columns), mode="bilinear", antialias=True))
+
+
+def test_what_tensorrt_lacks_is_named():
+    model = onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["" : 20]>
+        bad (float[1, 1, 4, 4, 4] volume, float[1, 2, 2, 2, 3] grid, float[1, 1, 4, 4] image, int64[4] size)
+            => (float[1, 1, 2, 2, 2] a, float[1, 1, 2, 2] b, float[1, 1] c) {
+            a = GridSample(volume, grid)
+            b = Resize<mode = "linear", antialias = 1>(image, , , size)
+            c = Det(image)
+        }"""
+    )
+    assert obstacles(model) == [
+        "Det is not supported",
+        "GridSample in more than 4 dimensions",
+        "Resize with antialias=1",
+    ]

@@ -194,3 +194,10 @@ def test_the_feature_cache_is_keyed_by_pixels_and_weights(tmp_path):
         cached(images[:2])
         assert_close(cached(images), expected, atol=3e-3, rtol=0)
     assert calls == [2, 1, 2, 1]
+
+
+def test_the_feature_cache_holds_full_precision_features_under_autocast(tmp_path):
+    inner, images = ViTFeatures(small_vit()), torch.randn(2, 3, 16, 16)
+    with torch.autocast("cpu", torch.bfloat16):
+        FrozenBackbone(inner, tmp_path)(images)
+    assert torch.equal(FrozenBackbone(inner, tmp_path)(images), inner(images).half().float())

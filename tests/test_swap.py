@@ -10,21 +10,11 @@ from vit_backbone.openmmlab.swap import swap
 STOCK = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 
 
-@pytest.fixture
-def swapped(tmp_path, tiny_weights):
-    def run(base, extra=None, weights=tiny_weights):
-        if extra:
-            (tmp_path / "mine.py").write_text(f"_base_ = {base!r}\n{extra}")
-            base = str(tmp_path / "mine.py")
-        swap(base, tmp_path / "out" / "vit.py", weights)
-        return load_config(str(tmp_path / "out" / "vit.py"))
-
-    return run
-
-
 def test_the_stock_config(swapped, tiny_weights):
     cfg = swapped(STOCK)
-    assert cfg.model.backbone == dict(type="ViTBackbone", pretrained=tiny_weights, vit=dict(drop_path=0.1))
+    assert cfg.model.backbone == dict(
+        type="ViTBackbone", pretrained=tiny_weights, conv_branch=dict(pretrained="timm/resnet18.a1_in1k")
+    )
     assert cfg.optim_wrapper.optimizer.type == "AdamW" and "momentum" not in cfg.optim_wrapper.optimizer
     assert cfg.optim_wrapper.constructor == "ViTLayerDecay"
     assert cfg.custom_imports.imports == ["vit_backbone.openmmlab"]
@@ -83,7 +73,8 @@ def test_a_backbone_inside_a_wrapper(swapped):
 @pytest.mark.parametrize(
     "base, extra, reason",
     [
-        ("mmdet::yolo/yolov3_d53_8xb8-320-273e_coco.py", None, "Darknet"),
+        ("mmdet::detectors/detectors_htc-r50_1x_coco.py", None, "recursive pyramid"),
+        ("bccd/faster-rcnn_vit-s.py", None, "ViTBackbone already"),
         ("mmdet::tridentnet/tridentnet_r50-caffe_1x_coco.py", None, "dilated branches"),
         (STOCK, "model = dict(backbone=dict(in_channels=4))", "4 channels"),
         (STOCK, "model = dict(data_preprocessor=dict(bgr_to_rgb=False))", "channel order"),
@@ -137,4 +128,5 @@ def test_it_replaces_only_its_own_output(tmp_path, tiny_weights):
 
 
 def test_a_frozen_resnet_gives_a_frozen_vit(swapped):
-    assert swapped(STOCK, "model = dict(backbone=dict(frozen_stages=4))").model.backbone.frozen_blocks == 2
+    backbone = swapped(STOCK, "model = dict(backbone=dict(frozen_stages=4))").model.backbone
+    assert (backbone.frozen_blocks, backbone.conv_branch.frozen_stages) == (2, 4)

@@ -15,6 +15,7 @@ from . import limits
 from .errors import NO_MMDET, InputError
 
 PathLike = str | os.PathLike[str]
+LIBRARY_PREFIXES = ("mmdet::", "mmseg::", "mmdet3d::")  # of the configs that these libraries ship
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
@@ -115,10 +116,11 @@ def shipped_configs() -> Path:
 
 def config_path(name: str) -> str:
     """The absolute path of a shipped config, or of `mmdet::FAMILY/NAME.py`, for use as a `_base_`."""
-    if name.startswith("mmdet::"):
-        if (package := importlib.util.find_spec("mmdet")) is None or package.origin is None:
-            raise InputError(NO_MMDET)
-        return str(Path(package.origin).parent / ".mim" / "configs" / name.removeprefix("mmdet::"))
+    if name.startswith(LIBRARY_PREFIXES):
+        library, _, relative = name.partition("::")
+        if (package := importlib.util.find_spec(library)) is None or package.origin is None:
+            raise InputError(NO_MMDET if library == "mmdet" else f"{name} needs {library}. Install it.")
+        return str(Path(package.origin).parent / ".mim" / "configs" / relative)
     root = shipped_configs()
     if not (root / name).is_file():
         shipped = sorted(p.relative_to(root).as_posix() for p in root.glob("[a-z]*/[a-z]*.py"))

@@ -50,3 +50,10 @@ def int8_linear(x: Tensor, step: float, packed: Tensor, steps: Tensor, bias: Ten
 def roi_align_backward(*arguments: Any) -> Tensor:
     """torchvision's public function would run the forward pass again."""
     return torch.ops.torchvision._roi_align_backward(*arguments)
+
+
+def register_cpu_attention_flops(formula: Callable[..., int]) -> None:
+    """Tell `FlopCounterMode` the cost of the fused CPU kernel, as a function of its arguments' shapes."""
+    from torch.utils.flop_counter import register_flop_formula
+
+    register_flop_formula(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu)(formula)

@@ -1,10 +1,12 @@
 """Small helpers that keep tensor code right when it is traced, under autocast, or on a GPU."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 _exports = 0
@@ -53,3 +55,25 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
 def concatenate(pieces: list[Tensor], dim: int) -> Tensor:
     """`torch.cat`, which would copy a single piece."""
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim)
+
+
+def resize_smoothly(images: Tensor, size: Sequence[int], factor: float | None = None) -> Tensor:
+    """An antialiased bilinear resize of [batch, channels, H, W].
+
+    TensorRT has no such operator, so a graph of floats gathers and weights the pixels itself. Where the sizes
+    are free, it needs the `factor` by which they shrink.
+    """
+    if not (is_capturing() and images.is_floating_point()):
+        return F.interpolate(images, list(size), mode="bilinear", antialias=True)
+    for axis, new in zip((2, 3), size):
+        step = factor or images.shape[axis] / new
+        reach = max(step, 1.0)
+        centres = (torch.arange(new, device=images.device)[:, None] + 0.5) * step - 0.5
+        taps = (centres - reach).floor() + torch.arange(1, math.ceil(2 * reach) + 1, device=images.device)
+        inside = taps.clamp(min=0).clamp(max=images.shape[axis] - 1)
+        weights = (1 - (taps - centres).abs() / reach).clamp(min=0) * (taps == inside)
+        weights = (weights / weights.sum(1, keepdim=True)).to(images.dtype)[(..., None) if axis == 2 else ...]
+        images = (
+            images.index_select(axis, inside.long().flatten()).unflatten(axis, taps.shape) * weights
+        ).sum(axis + 1)
+    return images

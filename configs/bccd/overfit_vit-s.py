@@ -6,7 +6,7 @@ model = dict(
         _delete_=True,
         type="ViTBackbone",
         pretrained="facebook/dinov2-small",
-        vit=dict(drop_path=0.1),
+        conv_branch=dict(pretrained="timm/resnet18.a1_in1k"),
     ),
 )
 optim_wrapper = dict(constructor="ViTLayerDecay", paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.25))

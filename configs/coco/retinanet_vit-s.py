@@ -6,7 +6,7 @@ model = dict(
         _delete_=True,
         type="ViTBackbone",
         pretrained="facebook/dinov2-small",
-        vit=dict(drop_path=0.1),
+        conv_branch=dict(pretrained="timm/resnet18.a1_in1k"),
     ),
 )
 optim_wrapper = dict(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from ..geometry.frame import Frame, ImageEdit
 from ..geometry.poses import yaw_pose
@@ -14,15 +15,20 @@ def fitting(rig: CameraRig, camera: int, target: Size, zoom: float = 1.0, flip: 
 
     Rows go from the top, which is mostly sky, until a quarter of what is left would be above the horizon.
     """
-    size, k = rig.sizes[camera], rig.intrinsics[camera]
+    size = rig.sizes[camera]
     scale = target[1] / max(size)
     height, width = (max(round(side * scale), 1) for side in size)
     resize = (round(height * zoom), round(width * zoom))
     kept = min(height, target[0]) if width >= height else height
-    pitch = rig.ego_from_camera[camera, 2, 2].clamp(-0.99, 0.99).asin()
-    horizon = scale * float(k[1, 2] + k[1, 1] * pitch.tan())
-    top = max(min(height - kept, round(horizon - kept / 4)), 0)
+    top = int(rows_above(rig.intrinsics[camera], rig.ego_from_camera[camera], scale, height, kept))
     return ImageEdit(resize, (kept, width), top + (resize[0] - height) // 2, (resize[1] - width) // 2, flip)
+
+
+def rows_above(intrinsics: Tensor, ego_from_camera: Tensor, scale: float, height: int, kept: int) -> Tensor:
+    """How many rows go from the top of an image that was scaled to `height`, of which `kept` rows stay."""
+    pitch = ego_from_camera[2, 2].clamp(-0.99, 0.99).asin()
+    horizon = scale * (intrinsics[1, 2] + intrinsics[1, 1] * pitch.tan())
+    return (horizon - kept / 4).round().clamp(0, height - kept)
 
 
 def fit(frame: Frame, target: Size) -> Frame:

@@ -41,7 +41,7 @@ class _Layer(nn.Module):
         )
         reads = self.sampling(flat.index_select(0, seen.cells), values, seen.images, seen.anchors, seen.gate)
         total = torch.zeros_like(flat).scatter_add(0, seen.cells[:, None].expand_as(reads), reads)
-        counts = flat.new_zeros(len(flat)).scatter_add(0, seen.cells, flat.new_ones(len(reads)))
+        counts = flat.new_zeros(len(flat)).scatter_add(0, seen.cells, seen.counts.to(flat.dtype))
         return (total / counts.clamp(min=1)[:, None]).view_as(queries)
 
 
@@ -130,7 +130,9 @@ class BEVCrossAttention(nn.Module):
         tokens, sights = CameraTokens.from_maps([maps], [rig], stride), []
         seen = project_pillars(tokens, self.grid, _stacked_depths(depths and [depths], tokens), step)
         for camera, view in enumerate(maps):
-            cells, anchors, gate = (field[seen.images == camera] for field in seen[1:])
+            cells, anchors, gate = (
+                field[seen.images == camera] for field in (seen.cells, seen.anchors, seen.gate)
+            )
             sights.append(
                 Sight(cells, (2 * anchors + 1) / anchors.new_tensor([view.shape[1], len(view)]) - 1, gate)
             )

@@ -20,6 +20,7 @@ class Projections(NamedTuple):
     cells: Tensor  # [Q]: sample * cells + cell
     anchors: Tensor  # [Q, pillar, 2]: column and row in the camera's map
     gate: Tensor  # [Q, pillar]: 0 for a point out of view
+    counts: Tensor  # [Q]: 1, but 0 for the unseen cells that a graph with fixed shapes has rows for
 
 
 def project_pillars(
@@ -32,7 +33,11 @@ def project_pillars(
     pixels, visible = (
         x.flatten(0, 1).unflatten(1, (-1, PILLAR)) for x in cameras.project(pillars.flatten(0, 1))
     )
-    images, cells = visible.any(2).nonzero().unbind(1)
+    if cameras.is_graph_input:
+        rows = torch.arange(visible.shape[0] * visible.shape[1], device=visible.device)
+        images, cells = rows // visible.shape[1], rows % visible.shape[1]
+    else:
+        images, cells = visible.any(2).nonzero().unbind(1)
     visible = visible[images, cells]
     anchors = ((pixels[images, cells] + 0.5) / tokens.stride - 0.5) * visible[..., None]
     gate = visible.float()
@@ -43,4 +48,5 @@ def project_pillars(
         indices = indices + images[:, None, None] * depths.shape[2:].numel()
         chance = (depths.flatten().index_select(0, indices.flatten()).view_as(weights) * weights).sum(-1)
         gate = gate * chance * (2 * PILLAR)  # undoes the attention's averaging over the pillar
-    return Projections(images, images // tokens.features.shape[1] * len(centres) + cells, anchors, gate)
+    cells = images // tokens.features.shape[1] * len(centres) + cells
+    return Projections(images, cells, anchors, gate, visible.float().amax(1))

@@ -21,6 +21,7 @@ class Cameras:
     camera_from_ego: Tensor
     sizes: Tensor  # [..., 2]: each image's height and width
     lenses: Lenses | None = None  # None if all are pinholes
+    is_graph_input: bool = False  # of an exported graph, in which no shape may then depend on the calibration
 
     @property
     def origins(self) -> Tensor:
@@ -38,6 +39,20 @@ class Cameras:
         """Pixels [P, 2] to each camera's unit rays [batch, cameras, P, 3] in the ego frame."""
         local = to_rays(_affine(self.inverse_intrinsics[..., None, :2, :], pixels), self.lenses)
         return (self.ego_from_camera[..., None, :3, :3] * local[..., None, :]).sum(-1)
+
+
+def inverse_3x3(matrix: Tensor) -> Tensor:
+    """Of matrices [..., 3, 3], by cross products, since ONNX has no inverse."""
+    a, b, c = matrix.unbind(-2)
+    columns = [torch.linalg.cross(*pair) for pair in ((b, c), (c, a), (a, b))]
+    return torch.stack(columns, -1) / (a * columns[0]).sum(-1)[..., None, None]
+
+
+def inverse_pose(pose: Tensor) -> Tensor:
+    """Of affine maps [..., 4, 4]. One that is being optimised is not quite rigid."""
+    linear = inverse_3x3(pose[..., :3, :3])
+    shift = -(linear * pose[..., None, :3, 3]).sum(-1, keepdim=True)
+    return torch.cat([torch.cat([linear, shift], -1), pose[..., 3:, :]], -2)
 
 
 def _affine(matrix: Tensor, points: Tensor) -> Tensor:

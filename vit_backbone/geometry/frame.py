@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..errors import InputError
+from ..tensors import resize_smoothly
 from .boxes import Boxes
 from .rig import CameraRig, Size
 
@@ -114,13 +115,18 @@ def _edit_regions(regions: np.ndarray, new_from_old: Tensor, size: Size) -> np.n
     return ends[(ends[:, 1] > ends[:, 0]).all(1)].reshape(-1, 4)
 
 
-def _edit(image: Tensor, edit: ImageEdit) -> tuple[Tensor, Tensor]:
-    (old_h, old_w), (new_h, new_w), (height, width) = image.shape[1:], edit.resize, edit.size
-    if (old_h, old_w) != edit.resize:
-        image = F.interpolate(image[None], edit.resize, mode="bilinear", antialias=True)[0]
-    image = F.pad(image, (-edit.left, edit.left + width - new_w, -edit.top, edit.top + height - new_h))
-    sx, sy = new_w / old_w, new_h / old_h
+def pixel_map(old_size: Size, edit: ImageEdit) -> Tensor:
+    """The affine map [3, 3] from the pixels of an image of `old_size` to those of the edited image."""
+    sy, sx = (new / old for new, old in zip(edit.resize, old_size))
     x, y = [sx, 0, (sx - 1) / 2 - edit.left], [0, sy, (sy - 1) / 2 - edit.top]
     if edit.flip:
-        image, x = image.flip(2), [-sx, 0, width - 1 - x[2]]
-    return image, torch.tensor([x, y, [0, 0, 1]], dtype=torch.float64)
+        x = [-sx, 0, edit.size[1] - 1 - x[2]]
+    return torch.tensor([x, y, [0, 0, 1]], dtype=torch.float64)
+
+
+def _edit(image: Tensor, edit: ImageEdit) -> tuple[Tensor, Tensor]:
+    old_size, (new_h, new_w), (height, width) = (image.shape[1], image.shape[2]), edit.resize, edit.size
+    if old_size != edit.resize:
+        image = resize_smoothly(image[None], edit.resize)[0]
+    image = F.pad(image, (-edit.left, edit.left + width - new_w, -edit.top, edit.top + height - new_h))
+    return image.flip(2) if edit.flip else image, pixel_map(old_size, edit)

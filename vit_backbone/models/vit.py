@@ -167,13 +167,7 @@ class ViT(Encoder):
         """Load a hybrid's stem from a torchvision or timm ResNet, such as timm/resnet18.a1_in1k."""
         if self.stem is None:
             raise InputError("This ViT has no ResNet stem. Build it with stem='resnet18' or 'resnet50'.")
-        stages, state = dict(self.stem.named_children()), read_checkpoint(source).state
-        try:
-            self.stem.load_state_dict({k: v for k, v in state.items() if k.partition(".")[0] in stages})
-        except RuntimeError as error:
-            raise InputError(
-                f"{source} is no {self.spec.stem}: {' '.join(str(error).split())}"[:400]
-            ) from error
+        self.stem.load_resnet(read_checkpoint(source).state, str(source))
 
     def save_pretrained(self, path: PathLike) -> None:
         """Write `model.safetensors` into a folder, or the file itself if `path` ends in .safetensors."""

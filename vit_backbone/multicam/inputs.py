@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..geometry.cameras import Cameras
+from ..geometry.cameras import Cameras, inverse_3x3, inverse_pose
 from ..geometry.frame import check_sizes
 from ..geometry.rig import CameraRig, stack_rigs
 from ..tensors import is_capturing, upload
@@ -140,9 +140,7 @@ def _cameras(
     if not is_capturing():
         _check_calibration(matrices[0].detach().cpu(), matrices[1].detach().cpu(), own_sizes)
     k, e = (upload(matrix, device) for matrix in matrices)
-    return Cameras(
-        k, e, torch.linalg.inv_ex(k).inverse, torch.linalg.inv_ex(e).inverse, upload(own_sizes, device)
-    )
+    return Cameras(k, e, inverse_3x3(k), inverse_pose(e), upload(own_sizes, device))
 
 
 def _check_calibration(intrinsics: Tensor, poses: Tensor, sizes: Tensor) -> None:

@@ -1,6 +1,7 @@
 """A ViT that returns feature maps shaped and aligned like a ResNet's."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,8 @@ from ..tensors import is_capturing
 from ..vit.checks import check_images
 from ..vit.images import grid_of, pad_to_multiple
 from ..vit.spec import Grid
+from .conv_branch import CONV_STRIDES, ConvBranch, ConvBranchSpec
+from .mixed import MixedLevel
 from .padding import cells, fill_padding, resize_cells, unpadded_sizes
 from .pyramid import PyramidLevel
 
@@ -20,7 +23,10 @@ _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class FeatureMaps(nn.Module):
-    """Maps of ceil(H / stride) by ceil(W / stride) cells, for any input and patch size."""
+    """Maps of ceil(H / stride) by ceil(W / stride) cells, for any input and patch size.
+
+    Alone, the ViT feeds a simple pyramid. With a `conv_branch`, each map mixes the ViT's and the branch's.
+    """
 
     def __init__(
         self,
@@ -32,6 +38,7 @@ class FeatureMaps(nn.Module):
         token_stride: int | None = None,
         refine: bool = False,
         ignore_padding: bool = True,
+        conv_branch: ConvBranchSpec | None = None,
     ) -> None:
         super().__init__()
         self.vit = vit
@@ -42,13 +49,28 @@ class FeatureMaps(nn.Module):
             raise InputError(
                 f"out_strides {self.strides} and token_stride {self.token_stride} must be from {_STRIDES}."
             )
-        self.blocks = tuple(blocks or vit.spec.quarter_ends)
+        self.blocks = tuple(blocks or vit.spec.quarter_ends[0 if conv_branch is None else -3 :])
         if not {-1, vit.spec.depth - 1} & set(self.blocks):
             raise InputError(f"blocks must include the last one, -1, not only {self.blocks}.")
-        self.levels = nn.ModuleList(
-            PyramidLevel(vit.spec.width, len(self.blocks), count, self.token_stride, stride, refine)
-            for count, stride in zip(channels, strides, strict=True)
-        )
+        self.conv_branch: ConvBranch | None = None
+        if conv_branch is None:
+            self.levels = nn.ModuleList(
+                PyramidLevel(vit.spec.width, len(self.blocks), count, self.token_stride, stride, refine)
+                for count, stride in zip(channels, strides, strict=True)
+            )
+        elif refine:
+            raise InputError("refine is for the plain pyramid. Leave out either it or conv_branch.")
+        else:
+            self.conv_branch = ConvBranch(conv_branch, _conv_stride(max(strides)), vit.mean, vit.std)
+            self.levels = nn.ModuleList(map(self._mixed_level, channels, strides))
+
+    def _mixed_level(self, channels: int, stride: int) -> MixedLevel:
+        """It reads the branch's nearest map, and the tokens unless coarser maps carry them."""
+        assert self.conv_branch is not None
+        sources = [(_conv_stride(stride), self.conv_branch.channels[_conv_stride(stride)])]
+        if stride >= min(self.token_stride, max(self.strides)):
+            sources.append((self.token_stride, len(self.blocks) * self.vit.spec.width))
+        return MixedLevel(sources, channels, stride)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Normalised images [batch, 3, H, W] to a map [batch, channels, rows, columns] for each stride."""
@@ -83,14 +105,37 @@ class FeatureMaps(nn.Module):
 
     def _maps(self, images: Tensor, sizes: Tensor | None, shapes: list[Grid]) -> list[Tensor]:
         """Maps of the given `shapes`, which are zero outside each image's own size."""
+        maps = []
+        for x, stride, (height, width) in zip(self._levels(images, sizes), self.strides, shapes):
+            rows, columns = grid_of(images, stride)
+            x = fill_padding(x[..., :rows, :columns], None if sizes is None else cells(sizes, stride))
+            maps.append(F.pad(x, (0, width - columns, 0, height - rows)))
+        return maps
+
+    def _levels(self, images: Tensor, sizes: Tensor | None) -> list[Tensor]:
+        if self.conv_branch is not None:
+            return [
+                level(maps, images, sizes) for level, maps in zip(self.levels, self.sources(images, sizes))
+            ]
+        tokens, pixels = self._tokens(images, sizes), pad_to_multiple(images, self.token_stride)
+        grids = None if sizes is None else cells(sizes, self.token_stride)
+        return [level(tokens, pixels, grids) for level in self.levels]
+
+    def sources(self, images: Tensor, sizes: Tensor | None) -> list[list[Tensor]]:
+        """With a convolutional branch, the pretrained maps that each level mixes."""
+        assert self.conv_branch is not None
+        conv, tokens = self.conv_branch.maps(images, sizes), self._tokens(images, sizes).permute(0, 3, 1, 2)
+        strides = [cast(MixedLevel, level).source_strides for level in self.levels]
+        return [[conv[own[0]], tokens][: len(own)] for own in strides]
+
+    def _tokens(self, images: Tensor, sizes: Tensor | None) -> Tensor:
+        """The chosen blocks' patches side by side: [batch, rows, columns, blocks * width]."""
         pixels = pad_to_multiple(images, self.token_stride)
         grids = None if sizes is None else cells(sizes, self.token_stride)
         scaled = resize_cells(pixels, grids, self.token_stride, self.vit.spec.patch)
         out = self.vit(scaled, self.blocks, image_grids=grids)
-        tokens, maps = torch.cat(out.hidden, -1).unflatten(1, out.grid), []
-        for level, stride, (height, width) in zip(self.levels, self.strides, shapes):
-            rows, columns = grid_of(images, stride)
-            x = level(tokens, pixels, grids)[..., :rows, :columns]
-            x = fill_padding(x, None if sizes is None else cells(sizes, stride))
-            maps.append(F.pad(x, (0, width - columns, 0, height - rows)))
-        return maps
+        return torch.cat(out.hidden, -1).unflatten(1, out.grid)
+
+
+def _conv_stride(stride: int) -> int:
+    return min(max(stride, CONV_STRIDES[0]), CONV_STRIDES[-1])

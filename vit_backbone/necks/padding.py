@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..tensors import resize_smoothly
 from ..vit.images import region_mask
 
 _SMALLEST_PADDED_IMAGE = 33  # pixels a side: more than one cell of ResNet's coarsest map
@@ -35,8 +36,12 @@ def resize_cells(images: Tensor, grids: Tensor | None, old: int, new: int) -> Te
     if old == new:
         return images
     size, antialias = [side // old * new for side in images.shape[2:]], 2 * new <= old
-    resized = F.interpolate(images, size, mode="bilinear", antialias=antialias)
+
+    def resize(x: Tensor) -> Tensor:
+        return resize_smoothly(x, size, old / new) if antialias else F.interpolate(x, size, mode="bilinear")
+
+    resized = resize(images)
     if grids is None or (new < old and not antialias):  # then no pixel reads past its own cell
         return resized
     real = fill_padding(torch.ones_like(images[:, :1]), grids * old)
-    return resized / F.interpolate(real, size, mode="bilinear", antialias=antialias).clamp(min=1e-3)
+    return resized / resize(real).clamp(min=1e-3)

@@ -6,8 +6,10 @@ from . import (
     checkpoints,
     classification,
     devices,
+    flops,
     folder_dataset,
     fusion,
+    keep_heads,
     layer_decay,
     ops,
     planning,
@@ -15,6 +17,7 @@ from . import (
 
 ops.install()
 checkpoints.install()
+flops.install()
 
 ViTBackbone = backbone.ViTBackbone
 __all__ = [
@@ -24,6 +27,7 @@ __all__ = [
     "devices",
     "folder_dataset",
     "fusion",
+    "keep_heads",
     "layer_decay",
     "planning",
 ]

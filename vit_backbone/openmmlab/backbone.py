@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..models.lora import LoRA
 from ..models.vit import DEFAULT_WEIGHTS, ViT
+from ..necks.conv_branch import ConvBranchSpec
 from ..necks.maps import FeatureMaps
 from ..specs import from_fields
 from ..tensors import is_capturing
@@ -61,9 +62,12 @@ class ViTBackbone(FeatureMaps):
         out_indices: The stages to return; by default all.
         out_channels: Each stage's channels, or one number for all.
         out_strides: Each stage's stride. Its map has ceil(H / stride) by ceil(W / stride) cells.
-        blocks: The blocks to read; by default the last of each quarter.
+        conv_branch: A dict, even an empty one, adds a pretrained ResNet-18 whose maps are mixed with the
+            ViT's. Its keys are `pretrained` and `frozen_stages`. None gives ViTDet's simple pyramid.
+        blocks: The blocks to read; by default the last of each quarter, but with `conv_branch`
+            not of the first.
         token_stride: Pixels a token; by default the power of two that is nearest to the patch size.
-        refine: End each map with a 3x3 convolution.
+        refine: End each map of the simple pyramid with a 3x3 convolution.
         frozen_blocks: How many blocks, with the embeddings, do not learn.
         with_cp: Save memory by computing activations again in the backward pass.
         ignore_padding: Hide the zeros that batching adds below and to the right of an image.
@@ -77,6 +81,7 @@ class ViTBackbone(FeatureMaps):
         out_indices: Sequence[int] | None = None,
         out_channels: Sequence[int] | int = RESNET_CHANNELS,
         out_strides: Sequence[int] = RESNET_STRIDES,
+        conv_branch: dict[str, Any] | None = None,
         blocks: Sequence[int] | None = None,
         token_stride: int | None = None,
         refine: bool = False,
@@ -101,6 +106,8 @@ class ViTBackbone(FeatureMaps):
                 f"ViTBackbone: out_channels {out_channels} and out_strides {out_strides} must list the same "
                 f"stages, and out_indices {out_indices} must pick from them."
             )
+        if not isinstance(conv_branch, dict | None):
+            raise InputError(f"conv_branch must be None, or a dict such as dict(), not {conv_branch!r}.")
         super().__init__(
             build_vit(pretrained, vit, frozen_blocks, with_cp),
             [out_channels[index] for index in indices],
@@ -109,6 +116,9 @@ class ViTBackbone(FeatureMaps):
             token_stride=token_stride,
             refine=refine,
             ignore_padding=ignore_padding,
+            conv_branch=None
+            if conv_branch is None
+            else from_fields(ConvBranchSpec, conv_branch, "conv_branch"),
         )
         self.pretrained = pretrained
         self._input_checked = False
@@ -136,10 +146,11 @@ class ViTBackbone(FeatureMaps):
         return super().apply(fn)
 
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
-        ours = (prefix + "vit.", prefix + "levels.")
+        ours = (prefix + "vit.", prefix + "levels.", prefix + "conv_branch.")
         if foreign := [key for key in state_dict if key.startswith(prefix) and not key.startswith(ours)]:
             raise InputError(
                 f"The checkpoint holds another kind of backbone ({some(foreign)}), so ViTBackbone would "
-                "load nothing from it. Set load_from=None, and give ViT weights as pretrained=."
+                "load nothing from it. Set load_from=None, and give ViT weights as pretrained=. To keep "
+                "its neck and heads, run `vit-backbone swap --keep-heads`."
             )
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

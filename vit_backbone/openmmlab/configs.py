@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import NO_MMDET, InputError
-from ..files import config_path, shipped_configs
+from ..files import LIBRARY_PREFIXES, config_path, shipped_configs
 from .internals import parse_option
 
 _WIDTH = 110
@@ -20,9 +20,9 @@ def require_mmdet() -> None:
 
 
 def locate_config(name: str) -> Path:
-    """A file, `mmdet::family/name.py`, or a shipped config such as `bccd/faster-rcnn_vit-s.py`."""
+    """A file, a library's config such as `mmdet::family/name.py`, or one of ours by its folder and name."""
     path = Path(name).expanduser()
-    if name.startswith("mmdet::"):
+    if name.startswith(LIBRARY_PREFIXES):
         path = Path(config_path(name))
     elif not path.exists() and (shipped_configs() / path).is_file():
         path = shipped_configs() / path
@@ -62,6 +62,21 @@ def walk(node: Any, path: tuple = ()) -> Iterator[tuple[tuple, dict]]:
     if isinstance(node, dict | list | tuple):
         for key, child in list(node.items() if isinstance(node, dict) else enumerate(node)):
             yield from walk(child, (*path, key))
+
+
+def dotted(path: tuple) -> str:
+    return ".".join(map(str, path))
+
+
+def kind(node: dict) -> str:
+    """A node's type without its scope or module."""
+    stated = node.get("type", "")
+    return str(getattr(stated, "__name__", stated)).rpartition(".")[2]
+
+
+def custom_imports(cfg: dict) -> list[str]:
+    imports = (cfg.get("custom_imports") or {}).get("imports") or []
+    return [imports] if isinstance(imports, str) else list(imports)
 
 
 def difference(old: dict, new: dict) -> dict:

@@ -9,12 +9,14 @@ from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
+from torch import nn
 
 from ..bev.model import BEVModel
 from ..errors import InputError
 from ..fusion.planner import Planner
 from ..models.classifier import Classifier
 from ..weights.sources import load_checkpoint_meta
+from .backbone import ViTBackbone
 from .configs import require_mmdet, walk
 from .loading import load_strictly, trained_classes
 
@@ -30,6 +32,22 @@ def load_classifier(cfg: Config, checkpoint: str) -> Classifier:
     wrapper = MODELS.build({**cfg.model, "classes": classes or cfg.model.classes or ()})
     load_strictly(wrapper, checkpoint)
     return wrapper.classifier.eval()
+
+
+def load_backbone_and_neck(
+    cfg: Config, checkpoint: str
+) -> tuple[ViTBackbone, nn.Module | None, dict[str, Any]]:
+    """Also returns the `mean` and `std` of the RGB input that they take, on a scale of 0 to 1."""
+    init_default_scope(cfg.get("default_scope") or "mmdet")
+    model = revert_sync_batchnorm(MODELS.build(cfg.model))
+    prefix = "img_" if hasattr(model, "img_backbone") else ""
+    if not isinstance(backbone := getattr(model, f"{prefix}backbone", None), ViTBackbone):
+        raise InputError(f"model.{prefix}backbone is no ViTBackbone. Give the config that `swap` wrote.")
+    load_strictly(model, checkpoint)
+    preprocessor = cfg.model.get("data_preprocessor") or {}
+    usual = {"mean": [0] * 3, "std": [1] * 3}
+    about = {key: [value / 255 for value in preprocessor.get(key) or usual[key]] for key in usual}
+    return backbone, getattr(model, f"{prefix}neck", None), about
 
 
 class ImageDetector:

@@ -1,14 +1,16 @@
 """Every use of OpenMMLab's private names. Check this file when mmengine changes."""
 
+from collections.abc import Callable
 from typing import Any
 
+from mmengine.analysis.complexity_analysis import _DEFAULT_SUPPORTED_FLOP_OPS
 from mmengine.config import Config, DictAction
 from torch import nn
 
 
 def swaps_channels(preprocessor: nn.Module) -> bool | None:
     """Whether a data preprocessor turns BGR into RGB, or None if it is of a kind that does not say."""
-    return getattr(preprocessor, "_channel_conversion", None)
+    return getattr(preprocessor, "_channel_conversion", getattr(preprocessor, "channel_conversion", None))
 
 
 def parse_option(text: str) -> Any:
@@ -18,6 +20,11 @@ def parse_option(text: str) -> Any:
 
 def is_pure_python(config_file: str) -> bool:
     return Config._is_lazy_import(config_file)
+
+
+def register_flop_handle(operation: str, handle: Callable) -> None:
+    """Tell every later `FlopAnalyzer` how to count an operation, unless mmengine knows already."""
+    _DEFAULT_SUPPORTED_FLOP_OPS.setdefault(operation, handle)
 
 
 def config_tree(cfg: Config) -> dict[str, Any]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from mmengine.config import Config
 
+from ..errors import InputError
 from . import inference
 from .bev import use_frames
 from .classification import use_class_folders
+from .configs import kind
 from .folder_dataset import use_folder
 
 
@@ -25,14 +27,23 @@ def _use_frames(cfg: Config, path: str, classes: list[str] | None) -> None:
     use_frames(cfg, path)
 
 
+def _only_its_own_tools(*_: Any) -> NoReturn:
+    raise InputError(
+        "This config is for mmseg or mmdet3d. `train` and `test` run it on the data that it names, without "
+        "--data; to predict, use that library's own tools."
+    )
+
+
 DETECTOR = ModelKind("2D detector", use_folder, inference.ImageDetector)
 CLASSIFIER = ModelKind("classifier", use_class_folders, inference.load_classifier, classes_from_data=True)
 BEV = ModelKind("BEV model", _use_frames, inference.load_frame_model)
 PLANNER = ModelKind("planner", _use_frames, inference.load_frame_model)
+OTHER_LIBRARY = ModelKind("model of mmseg or mmdet3d", _only_its_own_tools, _only_its_own_tools)
 _BY_TYPE = {"ViTClassifier": CLASSIFIER, "BEVDetector": BEV, "WaypointPlanner": PLANNER}
 
 
 def kind_of(cfg: Config) -> ModelKind:
-    """Any model that is not one of ours is taken to be an mmdet detector."""
-    stated = cfg.model.get("type")
-    return _BY_TYPE.get(getattr(stated, "__name__", stated), DETECTOR)
+    """A model that is neither ours, mmseg's nor mmdet3d's is taken to be an mmdet detector."""
+    if kind(cfg.model.get("data_preprocessor") or {}) in ("SegDataPreProcessor", "Det3DDataPreprocessor"):
+        return OTHER_LIBRARY
+    return _BY_TYPE.get(kind(cfg.model), DETECTOR)

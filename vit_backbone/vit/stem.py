@@ -17,11 +17,19 @@ class ResNetStem(nn.Module):
         try:
             from torchvision import models
         except ImportError as error:
-            raise InputError(f"stem={name!r} needs torchvision. Run: pip install torchvision") from error
-        stages = stride.bit_length() - 2
+            raise InputError(f"{name} needs torchvision. Run: pip install torchvision") from error
+        self.name, stages = name, stride.bit_length() - 2
         for key, child in list(getattr(models, name)().named_children())[: 4 + stages]:
             self.add_module(key, child)
         self.width = (256 if name == "resnet50" else 64) * 2 ** (stages - 1)
+
+    def load_resnet(self, state: dict[str, Tensor], source: str) -> None:
+        """Load these stages from the state of a whole ResNet. `source` names it in an error."""
+        stages = dict(self.named_children())
+        try:
+            self.load_state_dict({k: v for k, v in state.items() if k.partition(".")[0] in stages})
+        except RuntimeError as error:
+            raise InputError(f"{source} is no {self.name}: {' '.join(str(error).split())}"[:400]) from error
 
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
         """Images [batch, 3, H, W] to each stage's map, from stride 4 on.

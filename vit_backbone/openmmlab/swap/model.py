@@ -1,115 +1,142 @@
-"""The model's side of a swap: backbones, and everything that would load ResNet weights."""
+"""The model's side of a swap: backbones, and everything that would load the old model's weights."""
 
-import itertools
-import operator
+from typing import NamedTuple
 
 from ...errors import InputError
+from ...necks.conv_branch import DEFAULT_CONV_WEIGHTS
 from ..backbone import RESNET_CHANNELS, RESNET_STRIDES
-from ..configs import walk
+from ..configs import custom_imports, dotted, kind, walk
+from .stages import Stages, stages_of
 
-RESNETS = ("ResNet", "ResNetV1c", "ResNetV1d", "ResNeXt", "Res2Net", "ResNeSt")
-_TIED = {
-    "TridentResNet": "its detector needs the three dilated branches of ResNet's last stage",
-    "DetectoRS_ResNet": "DetectoRS changes ResNet's own blocks, and its neck feeds back into them",
-    "DetectoRS_ResNeXt": "DetectoRS changes ResNet's own blocks, and its neck feeds back into them",
-}
-DROP_PATH = 0.1
+_RESNET_STAGES = list(zip(RESNET_CHANNELS, RESNET_STRIDES))
 
 
-def dotted(path: tuple) -> str:
-    return ".".join(map(str, path))
+class Slot(NamedTuple):
+    """Where a config holds an image backbone."""
+
+    owner_path: tuple
+    owner: dict
+    key: str
+
+    @property
+    def name(self) -> str:
+        return dotted((*self.owner_path, self.key))
 
 
-def kind(node: dict) -> str:
-    """A node's type without its scope."""
-    return str(node.get("type", "")).rpartition(".")[2]
-
-
-def swap_backbones(cfg: dict, weights: str, depth: int) -> list[str]:
-    slots = [
-        (path, node, key)
+def find_slots(cfg: dict) -> list[Slot]:
+    """Beside an `img_backbone`, a `backbone` is for points. A trained teacher keeps its own."""
+    return [
+        Slot(path, node, key)
         for path, node in walk(cfg["model"], ("model",))
-        for key in ("backbone", "img_backbone")
-        if isinstance(node.get(key), dict) and "teacher_config" not in path
+        if isinstance(node.get(key := "img_backbone" if node.get("img_backbone") else "backbone"), dict)
+        and "teacher_config" not in path
     ]
-    kinds = [kind(node[key]) for _, node, key in slots]
-    if tied := [name for name in kinds if name in _TIED]:
-        raise InputError(
-            f"{tied[0]} cannot be replaced: {_TIED[tied[0]]}. Start from the plain ResNet config."
-        )
-    if not set(kinds) & set(RESNETS):
-        raise InputError(
-            f"its backbone is {' and '.join(kinds) or 'absent'}, not one of {', '.join(RESNETS)}."
-        )
+
+
+def scope_of(cfg: dict, path: tuple) -> str | None:
+    """The library whose registry names the entry at `path`."""
+    scope, node = cfg.get("default_scope"), cfg
+    for key in path:
+        node = node[key]
+        scope = node.get("_scope_", scope) if isinstance(node, dict) else scope
+    return scope
+
+
+def swap_backbones(cfg: dict, weights: str, depth: int, conv_branch: bool) -> list[str]:
+    slots = find_slots(cfg)
+    if not slots:
+        raise InputError("its model has no backbone or img_backbone, so it reads no image that a ViT could.")
+    for slot in slots:
+        _refuse_tied(slot.owner[slot.key])
     if "train_dataloader" in cfg and cfg["train_dataloader"] is None:
         raise InputError(
-            "it only runs trained ResNet weights (train_dataloader is None), and a new backbone needs "
+            "it only runs trained weights (train_dataloader is None), and a new backbone needs "
             "training. Swap the config that trains its detector."
         )
     notes = []
-    for path, node, key in slots:
-        if kind(old := node[key]) in RESNETS:
-            node[key] = new = _backbone_for(old, weights)
-            channels, strides = _stages(old)
-            picked = new.get("out_indices", range(len(strides)))
-            notes.append(
-                f"{dotted((*path, key))}: ViTBackbone({weights}) replaces {kind(old)}-{old['depth']} and its "
-                f"keys. It returns the same maps: channels {[channels[i] for i in picked]} at strides "
-                f"{[strides[i] for i in picked]}."
+    for slot in slots:
+        old = slot.owner[slot.key]
+        stages = stages_of(
+            old, scope_of(cfg, slot.owner_path), custom_imports(cfg), slot.key == "img_backbone"
+        )
+        slot.owner[slot.key] = new = {"type": "ViTBackbone", "pretrained": weights, **_maps_keys(stages)}
+        notes.append(
+            f"{slot.name}: ViTBackbone({weights}) replaces {kind(old)} and its keys. It returns the same "
+            f"maps: channels {list(stages.channels)} at strides {list(stages.strides)}."
+        )
+        frozen = stages.frozen or _has_no_rate(cfg, slot.key)
+        if conv_branch:
+            new["conv_branch"] = {"pretrained": DEFAULT_CONV_WEIGHTS} | (
+                {"frozen_stages": 4} if frozen else {}
             )
-            if _is_frozen(old, cfg):
-                new["frozen_blocks"] = depth
-                notes.append(f"{dotted((*path, key))}: the ViT is frozen, as the ResNet was.")
-            if inner := [name for name in ("dcn", "plugins") if old.get(name)]:
-                notes.append(f"{dotted((*path, key))}: {' and '.join(inner)} went with ResNet's blocks.")
+            notes.append(f"{slot.name}: a pretrained ResNet-18 runs beside the ViT, for fine detail.")
+        else:
+            new["vit"] = {"drop_path": 0.1}
+        if frozen:
+            new["frozen_blocks"] = depth
+            notes.append(f"{slot.name}: the pretrained weights are frozen, as the old backbone was.")
+        if old.get("with_cp"):
+            new["with_cp"] = True
+        if inner := [name for name in ("dcn", "plugins") if old.get(name)]:
+            notes.append(f"{slot.name}: {' and '.join(inner)} went with the old backbone's blocks.")
+        if slot.owner.get("freeze_img_branch"):
+            notes.append(
+                f"{slot.name}: this config freezes its image branch. Swap and train the config that trains "
+                "the branch first, and give that checkpoint as load_from."
+            )
     return notes
 
 
-def _is_frozen(resnet: dict, cfg: dict) -> bool:
+def _refuse_tied(backbone: dict) -> None:
+    if kind(backbone) == "ViTBackbone":
+        raise InputError("its backbone is a ViTBackbone already. Swap the config that it was made from.")
+    if kind(backbone) == "TridentResNet":
+        reason = "its detector needs the three dilated branches of ResNet's last stage"
+    elif backbone.get("output_img"):
+        reason = "its neck, a recursive pyramid, feeds back into a copy of the ResNet"
+    else:
+        return
+    raise InputError(f"{kind(backbone)} cannot be replaced: {reason}. Start from the plain ResNet config.")
+
+
+def _has_no_rate(cfg: dict, slot_key: str) -> bool:
     rates = ((cfg.get("optim_wrapper") or {}).get("paramwise_cfg") or {}).get("custom_keys", {})
-    stopped = any(key.endswith("backbone") and rate.get("lr_mult") == 0 for key, rate in rates.items())
-    return stopped or resnet.get("frozen_stages", -1) >= resnet.get("num_stages", 4)
+    return any(names_whole(key, slot_key) and rate.get("lr_mult") == 0 for key, rate in rates.items())
 
 
-def _stages(resnet: dict) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    if "depth" not in resnet:
-        raise InputError("its ResNet has no depth.")
-    count = resnet.get("num_stages", 4)
-    base = resnet.get("base_channels", 64) * (resnet.get("expansion") or (4 if resnet["depth"] >= 50 else 1))
-    strides = itertools.accumulate(resnet.get("strides", (1, 2, 2, 2))[:count], operator.mul)
-    return tuple(base * 2**stage for stage in range(count)), tuple(4 * stride for stride in strides)
+def names_whole(custom_key: str, slot_key: str) -> bool:
+    """Whether a key of `paramwise_cfg.custom_keys` means all of a backbone."""
+    return custom_key.rstrip(".").rpartition(".")[2] in ("backbone", slot_key)
 
 
-def _backbone_for(resnet: dict, weights: str) -> dict:
-    if resnet.get("in_channels", 3) != 3:
-        raise InputError(f"its ResNet takes {resnet['in_channels']} channels, and pretrained ViTs take RGB.")
-    channels, strides = _stages(resnet)
-    classifier = "mmpretrain" in f"{resnet['type']}{resnet.get('_scope_')}"  # returns only C5 by default
-    indices = tuple(resnet.get("out_indices", (3,) if classifier else range(len(strides))))
-    backbone: dict = {"type": "ViTBackbone", "pretrained": weights, "vit": {"drop_path": DROP_PATH}}
-    if (channels, strides) != (RESNET_CHANNELS, RESNET_STRIDES):
-        backbone |= {"out_channels": channels, "out_strides": strides}
-    return (
-        backbone
-        | ({"out_indices": indices} if indices != tuple(range(len(strides))) else {})
-        | ({"with_cp": True} if resnet.get("with_cp") else {})
-    )
+def _maps_keys(stages: Stages) -> dict[str, tuple[int, ...]]:
+    """As few keys as describe the maps. ViTBackbone returns ResNet-50's by default."""
+    maps = list(zip(stages.channels, stages.strides))
+    if maps == _RESNET_STAGES:
+        return {}
+    if set(maps) <= set(_RESNET_STAGES):
+        return {"out_indices": tuple(map(_RESNET_STAGES.index, maps))}
+    return {"out_channels": stages.channels, "out_strides": stages.strides}
 
 
-def drop_resnet_weights(cfg: dict) -> list[str]:
+def drop_old_weights(cfg: dict, keeps_heads: bool) -> list[str]:
     notes = []
     for key, off in (("load_from", None), ("resume", False)):
         if cfg.get(key):
-            notes.append(f"{key}: {off}, because it would load a checkpoint of the ResNet model.")
+            notes.append(f"{key}: {off}, because it would load a checkpoint of the old model.")
             cfg[key] = off
     for path, node in walk(cfg["model"], ("model",)):
         shared_head = kind(node) == "ResLayer"
-        if not shared_head and not any(kind(child) == "ViTBackbone" for _, child in walk(node)):
+        holds_vit = any(kind(child) == "ViTBackbone" for _, child in walk(node))
+        if kind(node) == "ViTBackbone" or not (shared_head or holds_vit):
             continue
+        if node.get("pretrained"):
+            node["pretrained"] = None
+            notes.append(f"{dotted(path)}.pretrained: removed, because it points at the old weights.")
         if any(kind(step) == "Pretrained" for _, step in walk(node.get("init_cfg"))):
             node["init_cfg"] = None
-            notes.append(f"{dotted(path)}.init_cfg: removed, because it points at ResNet weights.")
-        if shared_head:
+            notes.append(f"{dotted(path)}.init_cfg: removed, because it points at the old weights.")
+        if shared_head and not keeps_heads:
             node.update(norm_cfg={"type": "BN", "requires_grad": True}, norm_eval=False)
             notes.append(
                 f"{dotted(path)}: its batch norm now trains, as it starts without ResNet's statistics."

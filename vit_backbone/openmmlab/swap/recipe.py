@@ -1,10 +1,12 @@
 """The optimiser's side of a swap."""
 
 from ...errors import InputError
+from ..configs import kind
 from ..layer_decay import PARAMWISE_KEYS
-from .model import kind
+from .model import Slot, find_slots, names_whole
 
 LEARNING_RATE = 2e-4
+HIGHEST_BACKBONE_RATE = 4e-4  # lidar models use several times this, which would wipe pretrained features
 WEIGHT_DECAY = 0.05
 LAYER_DECAY = 0.8
 VIT_LR_MULT = 0.25
@@ -24,25 +26,56 @@ def swap_recipe(cfg: dict) -> list[str]:
             f"optim_wrapper: AdamW at lr={LEARNING_RATE} replaces {kind(old)} at lr={old['lr']}, "
             "a recipe made for convolutions."
         )
-    paramwise = {k: v for k, v in (wrapper.get("paramwise_cfg") or {}).items() if k in PARAMWISE_KEYS}
-    if "custom_keys" in paramwise:  # a low rate for `backbone` would also slow the new pyramid inside it
-        paramwise["custom_keys"] = {k: v for k, v in paramwise["custom_keys"].items() if "backbone" not in k}
-    wrapper["constructor"] = "ViTLayerDecay"
-    wrapper["paramwise_cfg"] = paramwise | {"layer_decay": LAYER_DECAY, "vit_lr_mult": VIT_LR_MULT}
-    notes.append(
-        f"optim_wrapper: the last ViT block learns at {VIT_LR_MULT} of the rate and each earlier one at "
-        f"{LAYER_DECAY} of the next, which keeps the pretrained features."
-    )
+    notes += _swap_rates(wrapper, find_slots(cfg), _peak_factor(cfg, old["lr"]) * wrapper["optimizer"]["lr"])
     if not wrapper.get("clip_grad"):
         wrapper["clip_grad"] = {"max_norm": 1.0}
         notes.append("optim_wrapper: gradients are clipped, against spikes while the new layers settle.")
-    return notes + _swap_schedule(cfg, old["lr"])
+    return notes + _swap_schedule(cfg, old["lr"], kind(old) == "AdamW")
 
 
-def _swap_schedule(cfg: dict, old_lr: float) -> list[str]:
-    old = cfg.get("param_scheduler") or []
-    steps, notes = [dict(step) for step in ([old] if isinstance(old, dict) else old)], []
+def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]:
+    """The old backbone's custom keys go. Its rate passes to the convolutional branch, a ResNet too."""
+    paramwise = {k: v for k, v in (wrapper.get("paramwise_cfg") or {}).items() if k in PARAMWISE_KEYS}
+    old_keys = paramwise.get("custom_keys", {})
+    keys = {k: v for k, v in old_keys.items() if "backbone" not in k or "pts_backbone" in k}
+    cap = min(float(f"{HIGHEST_BACKBONE_RATE / peak_rate:.2g}"), 1.0)
+    for slot in slots:
+        own = [rate.get("lr_mult", 1) for key, rate in old_keys.items() if names_whole(key, slot.key)]
+        if "conv_branch" in slot.owner[slot.key] and (mult := min([cap, *own])) != 1:
+            keys[f"{slot.key}.conv_branch"] = {"lr_mult": mult}
+        if cap != 1:
+            keys[f"{slot.key}.levels"] = {"lr_mult": cap}
+    if keys or old_keys:
+        paramwise["custom_keys"] = keys
+    wrapper["constructor"] = "ViTLayerDecay"
+    wrapper["paramwise_cfg"] = paramwise | {"layer_decay": LAYER_DECAY, "vit_lr_mult": VIT_LR_MULT * cap}
+    notes = [
+        f"optim_wrapper: the last ViT block learns at {VIT_LR_MULT * cap} of the rate and each earlier one "
+        f"at {LAYER_DECAY} of the next, which keeps the pretrained features."
+    ]
+    if cap != 1:
+        notes.append(
+            f"optim_wrapper: the rate peaks at {peak_rate:g}, so the rest of the backbone gets {cap} of it."
+        )
+    return notes
+
+
+def _schedule(cfg: dict) -> list[dict]:
+    steps = cfg.get("param_scheduler") or []
+    return [dict(step) for step in ([steps] if isinstance(steps, dict) else steps)]
+
+
+def _peak_factor(cfg: dict, old_lr: float) -> float:
+    """A cyclic schedule is a cosine whose "minimum" lies above the rate."""
+    cosines = [step for step in _schedule(cfg) if kind(step) == "CosineAnnealingLR"]
+    return max([1.0] + [step.get("eta_min_ratio") or (step.get("eta_min") or 0) / old_lr for step in cosines])
+
+
+def _swap_schedule(cfg: dict, old_lr: float, same_optimiser: bool) -> list[str]:
+    steps, notes = _schedule(cfg), []
     for step in steps:
+        if "Momentum" in kind(step) and same_optimiser:
+            continue
         if "Momentum" in kind(step) or "eta_max" in step:
             raise InputError(
                 f"param_scheduler's {kind(step)} is tuned to the old optimiser. Remove it, or use a linear, "

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from ..internals import trace_with_values
+from ...internals import trace_with_values
 
 
 def fold_constants(model: nn.Module, example: Sequence[Tensor]) -> fx.GraphModule:

@@ -1,0 +1,116 @@
+"""ViTBackbone with a ResNet-18 beside the ViT, and the fit that lets it take over a trained detector."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mmengine.analysis import FlopAnalyzer
+from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
+
+from vit_backbone import InputError, ViT, ViTSpec
+from vit_backbone.necks.fitting import fit_levels, settle_statistics
+from vit_backbone.openmmlab import ViTBackbone
+
+SMALL = dict(width=32, depth=2, heads=2, mlp_width=64, patch=14)
+
+
+def backbone(strides=(4, 8, 16, 32), vit=(), **branch):
+    branch = {"pretrained": None} | branch
+    return ViTBackbone(None, vit=SMALL | dict(vit), out_channels=8, out_strides=strides, conv_branch=branch)
+
+
+@pytest.fixture(scope="module")
+def models():
+    return [backbone(strides).eval() for strides in [(4, 8, 16, 32, 64), (4, 8, 8, 8), (16, 2, 1)]]
+
+
+@settings(max_examples=12)
+@given(st.lists(st.tuples(*[st.integers(33, 100)] * 2), min_size=2, max_size=2), st.integers(0, 2))
+@torch.no_grad()
+def test_an_image_in_a_padded_batch_has_the_maps_it_has_alone(models, sizes, which):
+    model, images = models[which], [torch.randn(1, 3, *size) for size in sizes]
+    together = model(torch.cat([F.pad(x, (0, 128 - x.shape[3], 0, 128 - x.shape[2])) for x in images]))
+    for index, image in enumerate(images):
+        for alone, padded, stride in zip(model(image), together, model.strides, strict=True):
+            assert alone.shape == (1, 8, *(-(-side // stride) for side in sizes[index]))
+            assert_close(padded[index, :, : alone.shape[2], : alone.shape[3]], alone[0], atol=2e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_the_branch_is_timms_resnet_whatever_the_vits_normalisation():
+    import timm
+
+    pixels, model = (
+        torch.rand(1, 3, 64, 96),
+        backbone(vit=dict(mean=(0.5,) * 3, std=(0.5,) * 3), pretrained="timm/resnet18.a1_in1k"),
+    )
+    reference = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval()
+    mean, std = (torch.tensor(reference.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    found = model.train().conv_branch.maps(model.vit.normalize(pixels), None)
+    assert_close(list(found.values()), reference((pixels - mean) / std)[1:], atol=1e-3, rtol=1e-3)
+
+
+def test_training_standardises_by_real_cells_and_testing_changes_nothing():
+    model, image = backbone(), torch.randn(1, 3, 96, 96)
+    padded = backbone()
+    padded.load_state_dict(model.state_dict())
+    other = torch.randn(1, 3, 64, 64)
+    padded(torch.cat([image, F.pad(other, (0, 32, 0, 32))]))
+    with torch.no_grad():
+        cells = torch.cat([model.sources(x, None)[2][1].flatten(2) for x in (image, other)], 2)[0]
+    statistics = padded.levels[2].standardize[1]
+    assert_close(
+        (statistics.mean, statistics.variance), (cells.mean(1), cells.var(1, False)), atol=1e-4, rtol=1e-3
+    )
+    before = {key: value.clone() for key, value in padded.state_dict().items()}
+    padded.eval()(other)
+    assert_close(padded.state_dict(), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("strides, reads_tokens", [((4, 8, 16, 32), [0, 0, 1, 1]), ((4, 8, 8), [0, 1, 1])])
+def test_which_maps_read_the_vit_and_what_learns(strides, reads_tokens):
+    model = backbone(strides)
+    with torch.autocast("cpu", torch.bfloat16):
+        sum(x.float().square().mean() for x in model(torch.randn(1, 3, 64, 64))).backward()
+    assert [len(level.standardize) - 1 for level in model.levels] == reads_tokens
+    for name, parameter in model.named_parameters():
+        frozen = name.startswith(("conv_branch.conv1", "conv_branch.bn1", "conv_branch.layer1"))
+        assert parameter.grad is None if frozen else parameter.grad.isfinite().all(), name
+
+
+def test_mistakes_are_named(tiny_weights):
+    for branch, message in [
+        ("resnet18", "a dict"),
+        (dict(depth=34), "no field depth"),
+        (dict(pretrained=tiny_weights), "is no resnet18"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ViTBackbone(tiny_weights, conv_branch=branch)
+
+
+def test_the_fit_recovers_another_backbones_levels():
+    teacher, student, images = backbone((4, 8)).eval(), backbone((4, 8)), torch.randn(24, 1, 3, 128, 128)
+    student.load_state_dict(
+        {k: v for k, v in teacher.state_dict().items() if "levels" not in k}, strict=False
+    )
+    settle_statistics(student, images[:3])
+    assert min(fit_levels(student, ((x, teacher(x)) for x in images))) > 0.98
+    fresh = torch.randn(1, 3, 96, 96)
+    for found, wanted in zip(student.train()(fresh), teacher(fresh)):
+        assert (found - wanted).std() < 0.2 * (wanted - wanted.mean((2, 3), keepdim=True)).std()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@torch.no_grad()
+def test_operation_counts_include_attention():
+    model, images, tokens = ViTBackbone(None, vit=SMALL).eval(), torch.randn(1, 3, 160, 160), 101
+    products = 2 * 2 * tokens**2 * 32  # two blocks, with two products each
+    counts = FlopAnalyzer(model, images).unsupported_ops_warnings(False).by_operator()
+    assert counts["scaled_dot_product_attention"] == products
+    with FlopCounterMode(display=False) as counter:
+        ViT(ViTSpec(**SMALL)).eval()(torch.randn(1, 3, 140, 140))
+    assert [n for op, n in counter.get_flop_counts()["Global"].items() if "attention" in str(op)] == [
+        2 * products
+    ]

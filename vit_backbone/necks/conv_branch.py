@@ -1,0 +1,61 @@
+"""A small pretrained ResNet beside the ViT, for detail that is finer than a token."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..vit.images import pad_to_multiple
+from ..vit.spec import IMAGENET_MEAN, IMAGENET_STD, RGB
+from ..vit.stem import ResNetStem
+from ..weights.sources import read_checkpoint
+from .padding import cells
+
+DEFAULT_CONV_WEIGHTS = "timm/resnet18.a1_in1k"
+CONV_STRIDES = (4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class ConvBranchSpec:
+    pretrained: str | None = DEFAULT_CONV_WEIGHTS  # a timm or torchvision ResNet-18; None for random weights
+    frozen_stages: int = 1  # as in mmdet's ResNet: the stem and this many stages do not learn; -1 for none
+
+    def __post_init__(self) -> None:
+        if self.frozen_stages not in range(-1, 5):
+            raise InputError(f"conv_branch.frozen_stages must be in -1..4, not {self.frozen_stages!r}.")
+
+
+class ConvBranch(ResNetStem):
+    """ResNet-18 up to `stride`, on images that were normalised with `mean` and `std`.
+
+    Batch norm keeps its statistics, as it does in mmdet's detectors.
+    """
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, spec: ConvBranchSpec, stride: int, mean: RGB, std: RGB) -> None:
+        super().__init__("resnet18", stride)
+        self.stride = stride
+        self.channels = {own: 16 * own for own in CONV_STRIDES if own <= stride}
+        if spec.pretrained is not None:
+            self.load_resnet(read_checkpoint(spec.pretrained).state, spec.pretrained)
+        stem_parts = 4
+        for part in (
+            list(self.children())[: stem_parts + spec.frozen_stages] if spec.frozen_stages >= 0 else ()
+        ):
+            part.requires_grad_(False)
+        given, wanted = torch.tensor([mean, std]), torch.tensor([IMAGENET_MEAN, IMAGENET_STD])
+        self.register_buffer("scale", (given[1] / wanted[1])[:, None, None], persistent=False)
+        self.register_buffer("shift", ((given[0] - wanted[0]) / wanted[1])[:, None, None], persistent=False)
+        self.eval()
+
+    def train(self, mode: bool = True) -> "ConvBranch":
+        return super().train(False)
+
+    def maps(self, images: Tensor, sizes: Tensor | None) -> dict[int, Tensor]:
+        """Each stride's map. In a padded batch, `sizes` [batch, 2] is each image's height and width."""
+        images = pad_to_multiple(images, self.stride) * self.scale + self.shift
+        sizes = None if sizes is None else cells(sizes, self.stride) * self.stride
+        return dict(zip(self.channels, self(images.contiguous(memory_format=torch.channels_last), sizes)))

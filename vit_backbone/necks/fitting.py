@@ -1,0 +1,92 @@
+"""Fitting a backbone's mixed levels to another backbone's maps, by ridge regression."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .maps import FeatureMaps
+from .mixed import MixedLevel, Standardize, restride
+
+_SETTLED_STEPS = 10**9  # so many that further steps no longer move the statistics under the fitted weights
+
+
+class _Regression:
+    """The sums that least squares needs, so that no image has to be kept."""
+
+    def __init__(self, level: MixedLevel) -> None:
+        outputs, inputs = level.mix.weight.shape
+        self.gram = level.mix.weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
+        self.cross = self.gram.new_zeros(inputs + 1, outputs)
+        self.squares = self.gram.new_zeros(())
+
+    def add(self, inputs: Tensor, targets: Tensor) -> None:
+        """Both are [cells, channels]."""
+        inputs = F.pad(inputs, (0, 1), value=1.0)
+        self.gram += inputs.T @ inputs
+        self.cross += inputs.T @ targets
+        self.squares += targets.square().sum()
+
+    def solve(self) -> tuple[Tensor, float]:
+        """The weights [inputs + 1, outputs], and the share of the targets' variance that they explain."""
+        cells, diagonal = self.gram[-1, -1], self.gram.diagonal()[:-1]
+        ridge = torch.full_like(
+            diagonal, float(diagonal.sum() / cells) + 1e-6
+        )  # as one more cell for each input
+        weights = torch.linalg.solve(self.gram + F.pad(ridge, (0, 1)).diag(), self.cross)
+        error = self.squares + (weights * (self.gram @ weights - 2 * self.cross)).sum()
+        return weights, float(1 - error / (self.squares - self.cross[-1].square().sum() / cells))
+
+
+@torch.no_grad()
+def settle_statistics(
+    backbone: FeatureMaps, images: Iterable[Tensor], average: Callable[[Tensor], None] = lambda _: None
+) -> None:
+    """Fix the levels' statistics at those of `images`. `average` works over processes, in place."""
+    backbone.eval().levels.train()
+    for image in images:
+        backbone(image)
+    for module in backbone.levels.eval().modules():
+        if isinstance(module, Standardize):
+            average(module.mean)
+            average(module.variance)
+            module.steps.fill_(_SETTLED_STEPS)
+
+
+@torch.no_grad()
+def fit_levels(
+    backbone: FeatureMaps,
+    examples: Iterable[tuple[Tensor, Sequence[Tensor]]],
+    total: Callable[[Tensor], None] = lambda _: None,
+) -> list[float]:
+    """Make each level give its target map as nearly as it can.
+
+    Args:
+        backbone: One with a convolutional branch.
+        examples: Images [batch, 3, H, W] without padding, and the target maps for them.
+        total: Sums a tensor over processes, in place.
+
+    Returns:
+        For each level, the share of its targets' variance that it explains on the examples.
+    """
+    levels = cast(list[MixedLevel], list(backbone.eval().levels))
+    regressions = [_Regression(level) for level in levels]
+    for images, targets in examples:
+        for level, regression, maps, target in zip(
+            levels, regressions, backbone.sources(images, None), targets
+        ):
+            inputs = level.inputs(maps, images, None)[0]
+            target = restride(target, None, level.stride, level.mixing_stride).permute(0, 2, 3, 1)
+            rows, columns = map(min, inputs.shape[1:3], target.shape[1:3])
+            regression.add(*(x[:, :rows, :columns].flatten(0, 2) for x in (inputs, target)))
+    explained = []
+    for level, regression in zip(levels, regressions):
+        for sums in (regression.gram, regression.cross, regression.squares):
+            total(sums)
+        weights, share = regression.solve()
+        level.mix.weight.copy_(weights[:-1].T)
+        level.mix.bias.copy_(weights[-1])
+        explained.append(share)
+    return explained
