@@ -11,7 +11,11 @@ model = dict(
     ),
 )
 optim_wrapper = dict(
-    paramwise_cfg=dict(custom_keys=dict(_delete_=True), layer_decay=0.8, vit_lr_mult=0.25),
+    paramwise_cfg=dict(
+        custom_keys={"_delete_": True, "backbone.conv_branch": dict(lr_mult=0.1)},
+        layer_decay=0.8,
+        vit_lr_mult=0.25,
+    ),
     constructor="ViTLayerDecay",
 )
 param_scheduler = [

@@ -17,7 +17,7 @@ from ..data.detection.dataset import Dataset, open_dataset
 from ..data.detection.records import EVERY_CLASS, Annotation
 from ..data.images import read_image
 from ..errors import InputError
-from .configs import walk
+from .configs import kind, walk
 
 _ASSIGNERS_THAT_IGNORE = ("MaxIoUAssigner", "ApproxMaxIoUAssigner", "ATSSAssigner")
 
@@ -25,7 +25,7 @@ _ASSIGNERS_THAT_IGNORE = ("MaxIoUAssigner", "ApproxMaxIoUAssigner", "ATSSAssigne
 def _with_our_reader(step: Any) -> Any:
     """OpenCV fills the missing part of a cut-off JPEG with grey, and `predict` must see the same pixels."""
     plain = isinstance(step, dict) and set(step) <= {"type", "backend_args", "to_float32", "_scope_"}
-    if not plain or step["type"] != "LoadImageFromFile":
+    if not plain or kind(step) != "LoadImageFromFile":
         return step
     return partial(_load, dtype=np.float32 if step.get("to_float32") else np.uint8)
 
@@ -112,7 +112,7 @@ def _folder_metric(**kwargs: Any) -> Any:
 
 def _ignore_regions(model: dict) -> None:
     """mmdet's assigners take an ignored region for background unless they are given a threshold."""
-    assigners = [node for _, node in walk(model) if node.get("type") in _ASSIGNERS_THAT_IGNORE]
+    assigners = [node for _, node in walk(model) if kind(node) in _ASSIGNERS_THAT_IGNORE]
     for assigner in assigners:
         if assigner.get("ignore_iof_thr", -1) <= 0:
             assigner["ignore_iof_thr"] = 0.5
@@ -175,7 +175,7 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
     if train.counts["ignored regions"]:
         _ignore_regions(cfg.model)
     for _, node in walk(cfg.model):
-        if node.get("num_stuff_classes") or node.get("type") == "FusedSemanticHead":
+        if node.get("num_stuff_classes") or kind(node) == "FusedSemanticHead":
             raise InputError(
                 "--data gives boxes and instance masks, and this config also needs stuff labels."
             )

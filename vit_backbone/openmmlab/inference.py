@@ -17,7 +17,7 @@ from ..fusion.planner import Planner
 from ..models.classifier import Classifier
 from ..weights.sources import load_checkpoint_meta
 from .backbone import ViTBackbone
-from .configs import require_mmdet, walk
+from .configs import kind, require_mmdet, walk
 from .loading import load_strictly, trained_classes
 
 
@@ -62,7 +62,7 @@ class ImageDetector:
             raise InputError(f"{checkpoint} does not list its classes. Use one that training wrote.")
         self.model.to(device).eval()
         steps = next(node["pipeline"] for _, node in walk(cfg.test_dataloader) if "pipeline" in node)
-        self.pipeline = Compose([step for step in steps if "Load" not in step["type"]])
+        self.pipeline = Compose([step for step in steps if "Load" not in kind(step)])
 
     def to(self, device: str) -> "ImageDetector":
         self.model.to(device)

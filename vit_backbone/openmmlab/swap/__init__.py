@@ -9,7 +9,7 @@ from pathlib import Path
 from ...errors import InputError
 from ...files import LIBRARY_PREFIXES, PathLike, atomic_path, shipped_configs
 from ...models.vit import DEFAULT_WEIGHTS, ViT
-from ..configs import custom_imports, difference, load_config, locate_config, source
+from ..configs import custom_imports, difference, kind, load_config, locate_config, source, walk
 from ..internals import is_pure_python
 from .heads import keep_heads_hook
 from .inputs import swap_normalisation
@@ -71,7 +71,7 @@ def swap(
         )
 
     if is_pure_python(str(original)):
-        lines, entries = [_HEADER, ""], new
+        lines, entries = [_HEADER, ""], _with_plain_op_names(new)
         notes.append(
             "This is a whole copy of the config, as mmengine lets no text config inherit a pure-Python one."
         )
@@ -81,6 +81,14 @@ def swap(
     with atomic_path(target) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return notes
+
+
+def _with_plain_op_names(cfg: dict) -> dict:
+    """A registry finds a class by its import path, but mmdet looks these two up by their bare names."""
+    for path, node in walk(cfg):
+        if path and path[-1] in ("nms", "nms_cfg", "roi_layer") and "type" in node:
+            node["type"] = kind(node)
+    return cfg
 
 
 def _base(config: str, original: Path, target: Path) -> str:
