@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from vit_backbone import InputError
+from vit_backbone import CameraRig, InputError
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.jobs import export
@@ -42,11 +43,17 @@ def test_the_backbone_takes_any_size(fields, cli):
 )
 def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tmp_path):
     small = dict(image_size=(32, 48), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8, layers=1, heads=2)
-    model = scramble(BEVModel(ViTFeatures(small_vit()), BEVSpec(("a", "b"), queries=20, **small, **fields)))
+    model = scramble(
+        BEVModel(ViTFeatures(small_vit(depth=1)), BEVSpec(("a", "b"), queries=20, **small, **fields))
+    )
     before = random_frame(0, 2)
-    assert not export.export_bev(model, before, tmp_path / "bev.onnx", calibration_input)[
-        "tensorrt_obstacles"
-    ]
+    if calibration_input:
+        with pytest.raises(InputError, match="pinhole"):
+            export.export_bev(model, before, tmp_path / "bev.onnx", calibration_input)
+        rig = before.rig
+        before = replace(before, rig=CameraRig(rig.names, rig.intrinsics, rig.ego_from_camera, rig.sizes))
+    report = export.export_bev(model, before, tmp_path / "bev.onnx", calibration_input)
+    assert not report["tensorrt_obstacles"]
     session = onnxruntime.InferenceSession(tmp_path / "bev.onnx")
 
     def run(frame, **more):
