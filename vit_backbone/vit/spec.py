@@ -62,6 +62,10 @@ class ViTSpec:
         positions_at: "input", "blocks" for a table in each, or "shared" for one table added at each.
         axial: Even blocks attend along rows, and odd ones along columns.
         stem: "patch", or "resnet18" or "resnet50" for a hybrid.
+        rotary_span: Above 0, adds EVA-02's rotations, for which every side counts as this many patches.
+        attention_norm: Put a norm before attention's output layer.
+        mlp_norm: Put a norm before the MLP's output layer.
+        norm_after_pool: Apply the final norm to `pooled`, and not to the tokens.
     """
 
     width: int = 384
@@ -88,10 +92,10 @@ class ViTSpec:
     positions_at: str = "input"
     axial: bool = False
     stem: str = "patch"
-    rotary_span: int = 0  # EVA-02's rotations, beside `positions`: every side counts as this many patches
-    attention_norm: bool = False  # a norm before attention's output layer
-    mlp_norm: bool = False  # a norm before the MLP's output layer
-    norm_after_pool: bool = False  # the final norm is applied to `pooled`, and not to the tokens
+    rotary_span: int = 0
+    attention_norm: bool = False
+    mlp_norm: bool = False
+    norm_after_pool: bool = False
 
     def __post_init__(self) -> None:
         for name in ("grid", "global_blocks", "mean", "std"):
