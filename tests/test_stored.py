@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from vit_backbone import InputError, ViT, load_frame
+from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame, open_tokens
 from vit_backbone.trained import load_head
 from vit_backbone.weights import native
 
@@ -67,3 +67,14 @@ def test_heads_and_a_checkpoint_give_what_they_gave(monkeypatch):
         "maps": backbone(backbone.vit.normalize(frame.images))[0],
     }
     torch.testing.assert_close(found, load_file("outputs.safetensors"), atol=0.02, rtol=0)
+
+
+def test_a_token_folder_still_fits_its_weights():
+    encoder = MultiCameraEncoder(ViT.from_pretrained(V1 / "weights.safetensors"), 8, rays=True)
+    (stored,), fresh = (
+        open_tokens(V1 / "token_folder", split="train"),
+        load_frame(V1 / "scenes").resized((16, 24)),
+    )
+    found, wanted = (encoder.encode_frames([frame]).tokens for frame in (stored, fresh))
+    torch.testing.assert_close(found, wanted, atol=1e-2, rtol=0)
+    np.testing.assert_equal(vars(stored.annotations), vars(fresh.annotations))

@@ -3,6 +3,7 @@
 from .bev.cross_attention import BEVCrossAttention
 from .bev.grid import BEVGrid
 from .data.frames import load_frame, open_frames
+from .data.token_folder import open_tokens
 from .errors import InputError
 from .files import config_path
 from .fusion.actions import ActionTokenizer
@@ -13,6 +14,7 @@ from .fusion.text import TextEncoder
 from .geometry.frame import Frame
 from .geometry.lens import Lens
 from .geometry.rig import CameraRig
+from .jobs.load import load_model
 from .models.classifier import Classifier
 from .models.vit import ViT
 from .multicam.backbones import ImageBackbone
@@ -44,6 +46,8 @@ __all__ = [
     "ViTSpec",
     "config_path",
     "load_frame",
+    "load_model",
     "open_frames",
+    "open_tokens",
     "plot_vit",
 ]

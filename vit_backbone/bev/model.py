@@ -24,6 +24,7 @@ from .lift_splat import lift_splat
 from .query_head import QueryHead
 from .segmentation_head import VEHICLES, SegmentationHead
 from .spec import BEVSpec
+from .stream import BEVStream
 from .targets import Targets
 
 MAX_BOXES = 300
@@ -101,7 +102,15 @@ class BEVModel(nn.Module):
 
     @torch.no_grad()
     def detect(self, frames: Sequence[Frame], previous: History = None) -> list[Prediction]:
-        bev = self(frames, previous)
+        """Each frame's boxes, in its ego frame and best first."""
+        return self.predictions(self(frames, previous))
+
+    def stream(self) -> BEVStream:
+        """A callable for one drive's frames in turn, which keeps the temporal state."""
+        return BEVStream(self)
+
+    def predictions(self, bev: Tensor) -> list[Prediction]:
+        """What the heads find in BEV features [batch, dim, y, x]."""
         masks = None if self.segmentation is None else self.segmentation(bev).sigmoid().cpu().numpy()
         found, results = [field.cpu().numpy() for field in self.head.detect(bev, MAX_BOXES)], []
         for index, (values, labels, scores) in enumerate(zip(*found)):

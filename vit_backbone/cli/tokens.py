@@ -1,26 +1,81 @@
-"""Save a frame's patch tokens and calibration as safetensors."""
+"""Save the patch tokens and calibration of a frame, or of a whole source."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
+from ..models.vit import DEFAULT_WEIGHTS, ViT
 from . import options
+
+_SIZE = "448x798"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help=options.FRAME_HELP)
     parser.add_argument(
-        "-o", "--output", default="tokens.safetensors", help="the file to write (%(default)s)"
+        "-o",
+        "--output",
+        default="tokens.safetensors",
+        help="the file to write (%(default)s); with --all, a folder (tokens)",
     )
     options.add_weights(parser)
     options.add_speed(parser)
-    options.add_size(parser, "448x798")
+    options.add_size(parser, _SIZE)
+    parser.add_argument("--keep-aspect", action="store_true", help="fit images inside --size, unstretched")
+    parser.add_argument(
+        "--all", action="store_true", help="every frame, into a folder; run it again to resume"
+    )
+    parser.add_argument("--blocks", type=int, nargs="+", help="with --all: the blocks to store (the last)")
+    parser.add_argument("--config", help="with --all: store what this BEV or planning config's model reads")
     options.add_frame(parser)
     options.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.tokens import save_tokens
+    result = _write_folder(args) if args.all else _write_file(args)
+    if result["warning"]:
+        print(result["warning"])
+    return result
 
-    shapes = save_tokens(options.frame(args), args.weights, args.size, args.output, args.device, args.speed)
+
+def _write_file(args: argparse.Namespace) -> dict[str, Any]:
+    from ..jobs.tokens import aspect_warning, save_tokens
+
+    if args.blocks or args.config:
+        raise InputError("--blocks and --config are for a folder of tokens. Add --all.")
+    frame = options.frame(args)
+    shapes = save_tokens(
+        frame, args.weights, args.size, args.output, args.device, args.speed, args.keep_aspect
+    )
     print(f"Wrote {args.output}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
-    return {"output": args.output, "shapes": shapes}
+    warning = "" if args.keep_aspect else aspect_warning(frame.rig, args.size)
+    return {"output": args.output, "shapes": shapes, "warning": warning}
+
+
+def _write_folder(args: argparse.Namespace) -> dict[str, Any]:
+    from ..jobs.token_folder import Recipe, save_token_folder
+
+    if args.frame is not None:
+        raise InputError("--all writes every frame. Leave out either it or --frame.")
+    if not args.config:
+        vit, resize = (
+            ViT.from_pretrained(args.weights, speed=args.speed),
+            "keep_aspect" if args.keep_aspect else "stretch",
+        )
+        recipe = Recipe(vit, args.weights, args.blocks or (-1,), args.size, resize)
+    elif (
+        (args.weights, args.speed, args.size) != (DEFAULT_WEIGHTS, "exact", options.image_size(_SIZE))
+        or args.blocks
+        or args.keep_aspect
+    ):
+        raise InputError(
+            "--config gives the weights, the speed, the blocks and the size. Leave those flags out."
+        )
+    else:
+        recipe = Recipe.of_config(args.config)
+    recipe.vit.to(args.device)
+    folder = Path("tokens" if args.output == args.usual_output else args.output).expanduser()
+    result = save_token_folder(args.path, folder, recipe, args.split, args.box_layout)
+    print(f"{folder} holds the tokens of {result['frames']} frames, {result['written']} of them new.")
+    return result

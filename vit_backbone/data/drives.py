@@ -9,8 +9,8 @@ import numpy as np
 from ..fusion.navigation import COMMANDS
 from ..fusion.planner import STEP_SECONDS, STEPS
 from ..geometry.boxes import FOOTPRINT, corners
+from ..geometry.frame import LONGEST_GAP
 from ..geometry.poses import interpolate
-from .frames.clocks import LONGEST_GAP
 from .frames.record import FrameRecord
 
 TURN = 2.0  # metres to a side at the last waypoint, as in UniAD and VAD

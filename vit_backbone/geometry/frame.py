@@ -13,6 +13,8 @@ from ..tensors import resize_smoothly
 from .boxes import Boxes
 from .rig import CameraRig, Size
 
+LONGEST_GAP = 2.0  # seconds between frames that still follow each other
+
 
 @dataclass(frozen=True)
 class ImageEdit:
@@ -38,6 +40,7 @@ class Frame:
         scene: The drive's name. History never crosses from one scene to another.
         ignored_boxes: Where objects may be that are not annotated, in the ego frame.
         ignored_regions: The same in each image: [R, 4] left, top, right and bottom in pixels.
+        seconds: When it was taken, on any clock. A stream uses it to notice a gap.
     """
 
     images: tuple[Tensor, ...]
@@ -48,6 +51,7 @@ class Frame:
     scene: str = ""
     ignored_boxes: Boxes = field(default_factory=Boxes.of)
     ignored_regions: tuple[np.ndarray, ...] = ()
+    seconds: float | None = None
 
     def __post_init__(self) -> None:
         check_sizes(self.images, self.rig)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from tqdm import tqdm
 
 from ..bev.model import BEVModel
@@ -26,6 +25,7 @@ from ..trained import DEMO_NOTICE, DEMO_PLANNER, load_head
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
+from .load import load_model
 from .outputs import check_output
 from .sources import holds_frames
 
@@ -78,16 +78,13 @@ def _load_model(request: Request) -> Any:
     """None stands for the demo's heads."""
     config, checkpoint, weights = request.config, request.checkpoint, request.weights
     if checkpoint and checkpoint.endswith(".safetensors") and not config and not weights:
-        return _load_head_file(checkpoint)
+        return load_model(checkpoint)
     if bool(config) != bool(checkpoint) or (config and weights):
         raise InputError(
             "Give both --config and --checkpoint, from a training run's work folder, or --weights."
         )
     if config and checkpoint:
-        from ..openmmlab import configs, kinds
-
-        cfg = configs.load_config(config)
-        return kinds.kind_of(cfg).load(cfg, checkpoint)
+        return load_model(checkpoint, config)
     if weights:
         return Classifier.from_pretrained(weights)
     if request.source.suffix.lower() in READ_SUFFIXES:
@@ -98,16 +95,6 @@ def _load_model(request: Request) -> Any:
             "of images, choose a model with --config and --checkpoint, or with --weights."
         )
     return None
-
-
-def _load_head_file(path: str) -> BEVModel | Planner:
-    try:
-        return load_head(path)
-    except (OSError, SafetensorError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is missing, or is not a head file. For a classifier use --weights, and for a training "
-            "run's checkpoint add --config."
-        ) from error
 
 
 def _predict_on_frames(own: BEVModel | Planner | None, request: Request) -> dict[str, Any]:
@@ -207,7 +194,7 @@ def predict_frames(
     notice: str,
 ) -> dict[str, Any]:
     """Boxes from a model, a path from a planner and its command, or both. Several frames give a video."""
-    frames = []
+    frames, stream = [], None if model is None else model.stream()
 
     def pictures() -> Iterator[np.ndarray]:
         for index in tqdm(chosen, "Predicting", delay=1):
@@ -215,9 +202,10 @@ def predict_frames(
             frame, before = record.load(), predecessor(records, index, record)
             row: dict[str, Any] = {"token": frame.token, "scene": frame.scene}
             boxes, vehicles, reach, paths = Boxes.of(), None, 32.0, {}
-            if model is not None:
-                history = before.load() if before and model.spec.temporal else None
-                boxes, vehicles, grid = model.detect([frame], [history])[0]
+            if stream is not None:
+                if before is not None and index == chosen[0] and stream.model.spec.temporal:
+                    stream(before.load())
+                boxes, vehicles, grid = stream(frame)
                 boxes, reach = boxes[boxes.scores >= threshold], grid.reach
                 row["boxes"] = _rows(boxes)
             if planner is not None:

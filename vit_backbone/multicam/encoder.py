@@ -16,8 +16,10 @@ from ..models.vit import ViT
 from ..tensors import upload
 from .backbones import ImageBackbone, ViTFeatures
 from .inputs import CameraBatch, Images, camera_batch
+from .stored import StoredFrame
 from .tokens import CameraTokens, into_slots
 
+SlotsToMaps = Callable[[Sequence[int]], Tensor]  # the backbone's maps for images of one size
 _RAY_FREQUENCIES = (1.0, 4.0, 16.0)
 
 
@@ -84,15 +86,27 @@ class MultiCameraEncoder(nn.Module):
         """
         device = next(self.project.parameters()).device
         batch = camera_batch(images, device, rig, mask, intrinsics, ego_from_camera, image_sizes)
-        return self._encode(batch, self.backbone)
+        return self._encode(batch, lambda slots: self.backbone(batch.stacked(slots)))
 
     def encode_frames(self, frames: Sequence[Frame]) -> CameraTokens:
-        """Normalise frames for the backbone and encode them."""
-        like = next(self.project.parameters())
-        batch = camera_batch([frame.images for frame in frames], like.device, [frame.rig for frame in frames])
-        return self._encode(batch, lambda pixels: self.backbone.from_pixels(pixels, like))
+        """Normalise frames for the backbone and encode them. Frames from `open_tokens` skip the backbone."""
+        like, rigs = next(self.project.parameters()), [frame.rig for frame in frames]
+        stored = [frame.maps_for(self.backbone) for frame in frames if isinstance(frame, StoredFrame)]
+        if not stored:
+            batch = camera_batch([frame.images for frame in frames], like.device, rigs)
+            return self._encode(batch, lambda slots: self.backbone.from_pixels(batch.stacked(slots), like))
+        if len(stored) < len(frames):
+            raise InputError("A batch must hold only stored frames, or only frames with images.")
+        shapes = [[torch.empty(3, *size, device="meta") for size in rig.sizes] for rig in rigs]
+        count = max(map(len, rigs))
 
-    def _encode(self, batch: CameraBatch, backbone: Callable[[Tensor], Tensor]) -> CameraTokens:
+        def read(slots: Sequence[int]) -> Tensor:
+            maps = torch.stack([stored[slot // count][slot % count] for slot in slots])
+            return upload(maps, like.device).to(like.dtype)
+
+        return self._encode(camera_batch(shapes, like.device, rigs), read)
+
+    def _encode(self, batch: CameraBatch, backbone: SlotsToMaps) -> CameraTokens:
         if batch.cameras is None and self.ray_embedding is not None:
             raise InputError(
                 "Ray embeddings need calibration. Pass the rig, or intrinsics and ego_from_camera."
@@ -111,14 +125,14 @@ class MultiCameraEncoder(nn.Module):
         query = self.pool(self.query.expand(len(x), -1, -1), keys, keys, padding, need_weights=False)[0]
         return replace(tokens, query=query[:, 0])
 
-    def _project(self, batch: CameraBatch, backbone: Callable[[Tensor], Tensor]) -> CameraTokens:
+    def _project(self, batch: CameraBatch, backbone: SlotsToMaps) -> CameraTokens:
         """All images of one size go through the backbone as one batch, or as one for each sample."""
         groups, count = defaultdict(list), len(batch.sizes[0])
         for sample, sizes in enumerate(batch.sizes):
             for camera, size in enumerate(sizes):
                 if size[0]:
                     groups[size, sample if self.backbone.shares_work else 0].append(sample * count + camera)
-        maps = [self.project(backbone(batch.stacked(slots))) for slots in groups.values()]
+        maps = [self.project(backbone(slots)) for slots in groups.values()]
         grid_of = {size: (x.shape[1], x.shape[2]) for (size, _), x in zip(groups, maps)}
         grids = tuple(tuple(grid_of.get(size, (0, 0)) for size in sizes) for sizes in batch.sizes)
         features = into_slots(maps, grids, [slot for slots in groups.values() for slot in slots])

@@ -12,9 +12,12 @@ from mmengine.registry import MODELS, init_default_scope
 from torch import nn
 
 from ..bev.model import BEVModel
+from ..bev.spec import BEVSpec
 from ..errors import InputError
-from ..fusion.planner import Planner
+from ..fusion.planner import Planner, PlannerSpec
 from ..models.classifier import Classifier
+from ..models.vit import DEFAULT_WEIGHTS
+from ..multicam.backbones import ViTFeatures
 from ..weights.sources import load_checkpoint_meta
 from .backbone import ViTBackbone
 from .configs import kind, require_mmdet, walk
@@ -25,6 +28,18 @@ def load_frame_model(cfg: Config, checkpoint: str) -> BEVModel | Planner:
     wrapper = MODELS.build({**cfg.model, "feature_cache": None})
     load_strictly(wrapper, checkpoint)
     return next(part for part in wrapper.children() if isinstance(part, BEVModel | Planner)).eval()
+
+
+def frame_model_input(cfg: Config) -> tuple[ViTFeatures, str, tuple[int, int]]:
+    """A BEV or planning config's backbone, the name of its weights, and the size that it fits images to."""
+    backbone = cfg.model.get("backbone") or {}
+    if kind(cfg.model) not in ("BEVDetector", "WaypointPlanner") or kind(backbone) != "ViTFeatures":
+        raise InputError(
+            f"{cfg.filename} holds no BEV model or planner over ViTFeatures. Leave --config out."
+        )
+    spec = BEVSpec if kind(cfg.model) == "BEVDetector" else PlannerSpec
+    size = cfg.model.get("image_size", spec.image_size)
+    return MODELS.build(backbone), str(backbone.get("pretrained", DEFAULT_WEIGHTS)), (size[0], size[1])
 
 
 def load_classifier(cfg: Config, checkpoint: str) -> Classifier:
@@ -69,7 +84,7 @@ class ImageDetector:
         return self
 
     @torch.no_grad()
-    def __call__(self, rgb: np.ndarray, path: Path, threshold: float) -> list[dict[str, Any]]:
+    def __call__(self, rgb: np.ndarray, path: Path = Path(), threshold: float = 0.3) -> list[dict[str, Any]]:
         """Each object's `label`, `score` and `box`, and from a mask detector its `segmentation` as RLE."""
         shape = rgb.shape[:2]
         loaded = {"img": rgb[..., ::-1].copy(), "img_path": str(path), "ori_shape": shape, "img_shape": shape}

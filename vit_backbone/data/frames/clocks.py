@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import InputError
+from ...geometry.frame import LONGEST_GAP
 
-LONGEST_GAP = 2.0  # seconds between frames that still follow each other
 UNITS = {1.0: "seconds", 1e3: "milliseconds", 1e6: "microseconds", 1e9: "nanoseconds"}
 SHORTEST_GAP = 0.004  # seconds: 250 frames a second
 _HOUR = 3600

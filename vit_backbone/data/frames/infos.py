@@ -11,12 +11,13 @@ import numpy as np
 from ... import limits
 from ...errors import InputError
 from ...files import check_file_size
+from ...geometry.frame import LONGEST_GAP
 from ...geometry.plausibility import check_plausible
 from ...geometry.poses import numbers
 from ...geometry.rig import CameraRig
 from ...pickles import SafeUnpickler
 from . import info_entries
-from .clocks import LONGEST_GAP, ticks_per_second, unit_of_date
+from .clocks import ticks_per_second, unit_of_date
 from .record import FrameRecord, FrameSource, naming, never_counted, stored_size
 
 BOX_LAYOUTS = {

@@ -13,10 +13,9 @@ from PIL import Image
 
 from ...errors import InputError
 from ...geometry.boxes import Boxes
-from ...geometry.frame import Frame, regions_by_camera
+from ...geometry.frame import LONGEST_GAP, Frame, regions_by_camera
 from ...geometry.rig import CameraRig
 from ..images import read_header, read_image
-from .clocks import LONGEST_GAP
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class FrameRecord:
             self.scene,
             self.ignored_boxes,
             self.ignored_regions,
+            self.seconds,
         )
 
     def check_images(self) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...geometry.frame import LONGEST_GAP
 from ...geometry.plausibility import FASTEST, Doubt
 from ...geometry.visibility import in_view
-from .clocks import LONGEST_GAP, SHORTEST_GAP
+from .clocks import SHORTEST_GAP
 from .record import FrameRecord
 
 Readings = list[tuple[float, str]]  # a value from each frame, and the frame's place

@@ -19,6 +19,7 @@ from ...data.frames.checks import Report, check_frames
 from ...data.frames.record import FrameRecord, predecessor
 from ...data.scenes.write import VERSION_FOLDER, write_scenes
 from ...data.split_names import split_called
+from ...data.token_folder import StoredRecords, is_token_folder
 from ...errors import InputError
 from ...geometry.frame import Frame
 
@@ -37,7 +38,11 @@ def open_or_generate(
         if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
             write_scenes(path, **generate)
         dist.barrier()
-    frames = open_frames(path, split=split, box_layout=box_layout)
+    frames = (
+        StoredRecords(path, split)
+        if is_token_folder(path)
+        else open_frames(path, split=split, box_layout=box_layout)
+    )
     report = check_frames(frames)
     for warning in report.warnings:
         _warn(warning)
@@ -76,6 +81,10 @@ class FrameDataset(torch.utils.data.Dataset):
     ) -> None:
         if control not in _CONTROLS:
             raise InputError(f"control must be one of {_CONTROLS}, not {control!r}.")
+        if control and is_token_folder(path):
+            raise InputError(
+                f"control={control!r} changes images, and {path} holds tokens. Give their source."
+            )
         self.frames, report = open_or_generate(path, split, box_layout, generate)
         self.metainfo = {"classes": tuple(classes)}
         self.image_size, self.history, self.control = image_size, history, control
@@ -114,7 +123,7 @@ class FrameDataset(torch.utils.data.Dataset):
 
 def use_frames(cfg: Config, path: str) -> None:
     """Point a BEV or planning config at other data. A split that the config names is kept."""
-    splits = list_splits(path)
+    splits = list(StoredRecords(path).splits) if is_token_folder(path) else list_splits(path)
     # `val` also finds a split that is called `validation`.
     actual = {split_called(split): split for split in splits} | {split: split for split in splits}
     chosen = {}

@@ -1,0 +1,103 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_frame
+from torch.testing import assert_close
+
+from vit_backbone import InputError, MultiCameraEncoder, ViT, config_path, open_frames, open_tokens
+from vit_backbone.data import token_folder
+from vit_backbone.jobs.tokens import aspect_warning, scaled
+from vit_backbone.multicam.backbones import ViTFeatures
+
+
+@pytest.fixture
+def write(cli, scenes, tiny_weights):
+    return lambda *more, **how: cli(
+        "tokens", scenes, "--all", "--weights", tiny_weights, "--size", "42x70", *more, **how
+    )
+
+
+def test_stored_frames_give_what_fresh_ones_give(write, scenes, tiny_weights):
+    assert "aspect ratio of CAM_FRONT" in write("--blocks", 0, -1)["warning"]
+    stored, records = open_tokens("tokens", split="val"), open_frames(scenes, split="val")
+    assert [frame.token for frame in stored] == [record.token for record in records]
+    encoder = MultiCameraEncoder(ViTFeatures(ViT.from_pretrained(tiny_weights), (-1, 0)), 16, rays=True)
+    (old, other), fresh = stored[4:6], records[4].load().resized((42, 70))
+    few = ["CAM_BACK", "CAM_FRONT"]
+    found = encoder.encode_frames([old, other.select(few)])
+    wanted = encoder.encode_frames([fresh, records[5].load().resized((42, 70)).select(few)])
+    assert_close(found.tokens, wanted.tokens, atol=5e-3, rtol=0)
+    assert (
+        old.patches[0].dtype == torch.float16 and old.cls[0].shape == (32,) and old.seconds == fresh.seconds
+    )
+    np.testing.assert_equal(vars(old.annotations), vars(fresh.annotations))
+    np.testing.assert_equal(old.world_from_ego, fresh.world_from_ego)
+    loader = torch.utils.data.DataLoader(stored, 3, num_workers=1, collate_fn=list)
+    assert_close(list(loader)[1][1].patches, old.patches)
+
+    with pytest.raises(InputError, match="cannot be resized"):
+        old.resized((28, 28))
+    encoder.backbone.vit.norm.bias.detach().add_(1e-3)
+    with pytest.raises(InputError, match="other weights"):
+        encoder.encode_frames([old])
+
+
+def test_it_resumes_and_refuses_to_mix(write, monkeypatch, scenes, tiny_weights):
+    real = token_folder.write_frame
+
+    def stop_at_the_fifth(path, *rest):
+        if path.stem.endswith("4"):
+            raise InputError("stopped")
+        real(path, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(token_folder, "write_frame", stop_at_the_fifth)
+        write(fails=True)
+    with pytest.raises(InputError, match="not finished"):
+        open_tokens("tokens")
+    assert write()["written"] == len(open_tokens("tokens")) - 4
+    assert "differ in their speed" in write("--speed", 0.5, fails=True)
+    assert "differ in their source" in write("--split", "val", fails=True)
+    assert "holds no tokens" in write("-o", scenes, fails=True)
+    with pytest.raises(InputError, match="--blocks 0 1"):
+        MultiCameraEncoder(ViTFeatures(ViT.from_pretrained(tiny_weights), (0, 1))).encode_frames(
+            open_tokens("tokens")[:1]
+        )
+    Path("tokens/frames/0000002.safetensors").write_bytes(b"cut")
+    with pytest.raises(InputError, match="0000002.safetensors is missing or damaged"):
+        open_tokens("tokens")[2]
+
+
+@pytest.mark.parametrize("name", ["bev/scenes_bevformer_vit-s.py", "planning/scenes_vit-s.py"])
+def test_training_on_stored_tokens_has_the_same_loss(name, cli, tiny_weights):
+    cli("scenes", "-o", "scenes", "--train", 1, "--val", 1, "--frames", 8, "--size", "42x70")
+    Path("mine.py").write_text(f"""_base_ = {config_path(name)!r}
+backbone = dict(pretrained={tiny_weights!r}, blocks=(0, -1))
+model = dict(backbone=backbone, image_size=(28, 56), feature_cache=None)
+train_cfg = dict(max_iters=2)
+val_cfg = val_dataloader = val_evaluator = param_scheduler = None
+train_dataloader = dict(dataset={dict(image_size=(28, 56)) if "bev" in name else {}})
+default_hooks = dict(logger=dict(interval=1))
+""")
+    cli("tokens", "scenes", "--all", "--config", "mine.py")
+    losses = {}
+    for data in ("scenes", "tokens"):
+        cli("train", "mine.py", "--data", data, "--work-dir", f"on_{data}")
+        rows = next(Path(f"on_{data}").glob("*/vis_data/scalars.json")).read_text().splitlines()
+        losses[data] = [json.loads(row)["loss"] for row in rows]
+    assert len(losses["tokens"]) == 2 and losses["tokens"] == pytest.approx(losses["scenes"], rel=2e-3)
+
+
+def test_keeping_the_aspect_ratio():
+    frame = random_frame(0, 4)
+    assert len(set(frame.rig.sizes)) > 1 and aspect_warning(frame.rig, (40, 64))
+    kept = scaled(frame, (30, 40), keep_aspect=True)
+    stretch = kept.rig.intrinsics.diagonal(0, 1, 2)[:, :2] / frame.rig.intrinsics.diagonal(0, 1, 2)[:, :2]
+    assert_close(stretch[:, 0], stretch[:, 1], atol=0, rtol=0.03)
+    assert all(
+        height <= 30 and width <= 40 and (height == 30 or width == 40) for height, width in kept.rig.sizes
+    )
+    assert len(set(scaled(frame, (30, 40), keep_aspect=True, pad=True).rig.sizes)) == 1

@@ -1,0 +1,36 @@
+"""Opening a trained model from Python."""
+
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+
+from ..errors import InputError
+from ..files import PathLike
+from ..trained import load_head
+
+
+def load_model(path: PathLike, config: PathLike | None = None) -> Any:
+    """A trained model, on the CPU and in eval mode.
+
+    A BEV model has `detect(frames)` and `stream()`. A planner and a classifier are called, and so is a 2D
+    detector, with an RGB array [H, W, 3].
+
+    Args:
+        path: A head file, or a training run's checkpoint.
+        config: For a checkpoint, the config in its work folder. A config is a program, so none is run
+            unless it is named here.
+    """
+    file = str(Path(path).expanduser())
+    if config is not None:
+        from ..openmmlab import configs, kinds
+
+        cfg = configs.load_config(str(config))
+        return kinds.kind_of(cfg).load(cfg, file)
+    try:
+        return load_head(file)
+    except (OSError, SafetensorError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is missing, or is not a head file. A training run's checkpoint also needs its config "
+            "(--config, or config=), and a pretrained classifier goes in --weights."
+        ) from error
