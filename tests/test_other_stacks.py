@@ -136,4 +136,11 @@ param_scheduler = [
     torch.testing.assert_close(images[0, 5, :, 0, 0], (red - torch.tensor(mean)) / torch.tensor(std))
     found = rates(model, cfg)  # the schedule peaks at ten times these
     assert found["img_backbone.conv_branch.layer2.0.conv1.weight"] == pytest.approx(2e-5)
-    assert found["img_backbone.vit.norm.weight"] == pytest.approx(1e-5)
+    assert found["img_backbone.vit.norm.weight"] == pytest.approx(1e-6)
+
+
+def test_custom_keys_for_the_old_backbone_go(swapped):
+    keys = dict(absolute_pos_embed=dict(lr_mult=0.1), head=dict(lr_mult=10), pts_backbone=dict(lr_mult=2))
+    entry = f"optim_wrapper = dict(paramwise_cfg=dict(custom_keys={keys}))"
+    cfg = swapped("mmdet::retinanet/retinanet_r18_fpn_1x_coco.py", entry)
+    assert list(cfg.optim_wrapper.paramwise_cfg.custom_keys) == ["head", "pts_backbone"]

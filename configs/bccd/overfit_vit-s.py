@@ -9,4 +9,4 @@ model = dict(
         conv_branch=dict(pretrained="timm/resnet18.a1_in1k"),
     ),
 )
-optim_wrapper = dict(constructor="ViTLayerDecay", paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.25))
+optim_wrapper = dict(constructor="ViTLayerDecay", paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.025))

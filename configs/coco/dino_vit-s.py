@@ -14,7 +14,7 @@ optim_wrapper = dict(
     paramwise_cfg=dict(
         custom_keys={"_delete_": True, "backbone.conv_branch": dict(lr_mult=0.1)},
         layer_decay=0.8,
-        vit_lr_mult=0.25,
+        vit_lr_mult=0.025,
     ),
     constructor="ViTLayerDecay",
 )

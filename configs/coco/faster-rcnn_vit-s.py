@@ -12,7 +12,7 @@ model = dict(
 optim_wrapper = dict(
     optimizer=dict(_delete_=True, type="AdamW", lr=0.0002, weight_decay=0.05),
     constructor="ViTLayerDecay",
-    paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.25),
+    paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.025),
     clip_grad=dict(max_norm=1.0),
 )
 custom_imports = dict(imports=["vit_backbone.openmmlab"])

@@ -59,6 +59,7 @@ def trial(model: dict, optimiser: dict | None, scope: str) -> str:
 
 def _build(model: dict, optimiser: dict | None) -> Any:
     built = revert_sync_batchnorm(MODELS.build(model))
+    built.init_weights()  # some parameters hold nothing until then
     if optimiser:
         build_optim_wrapper(built, optimiser)
     built.train()  # the distilling detectors return None from this

@@ -26,7 +26,9 @@ PARAMWISE_KEYS = (
     "bypass_duplicate",
 )
 # In a custom key, these show that it was written for a ViT, and for a part of one that has no weight decay.
-_VIT_PART = re.compile(r"backbone|vit\.|pos_embed|patch_embed|_token|^\.?(blocks|layers)\.|^\.?(attn|mlp)\.")
+BACKBONE_PART = re.compile(
+    r"backbone|vit\.|pos_embed|patch_embed|_token|^\.?(blocks|layers)\.|^\.?(attn|mlp)\."
+)
 _NEVER_DECAYED = re.compile(r"pos_embed|position|_token|norm|ln\d|bias|gamma")
 
 
@@ -61,7 +63,7 @@ class ViTLayerDecay(DefaultOptimWrapperConstructor):
         for key, settings in self.custom_keys.items():
             asked = {name: value for name, value in settings.items() if (name, value) != ("lr_mult", 1)}
             holds_anyway = not asked or (asked == {"decay_mult": 0} and _NEVER_DECAYED.search(key))
-            if _VIT_PART.search(key) and not holds_anyway and not any(key in name for name in names):
+            if BACKBONE_PART.search(key) and not holds_anyway and not any(key in name for name in names):
                 raise InputError(
                     f"paramwise_cfg.custom_keys has {key!r}, which is in no parameter's name. Remove it, or "
                     f"use this ViT's names: after '{vits[0]}.' come patch_embed, positions, prefix (CLS and "

@@ -2,14 +2,15 @@
 
 from ...errors import InputError
 from ..configs import kind
-from ..layer_decay import PARAMWISE_KEYS
+from ..layer_decay import BACKBONE_PART, PARAMWISE_KEYS
 from .model import Slot, find_slots, names_whole
 
 LEARNING_RATE = 2e-4
 HIGHEST_BACKBONE_RATE = 4e-4  # lidar models use several times this, which would wipe pretrained features
 WEIGHT_DECAY = 0.05
 LAYER_DECAY = 0.8
-VIT_LR_MULT = 0.25
+# Beside the branch, ten times this rate collapses the last block's features within a few hundred steps.
+VIT_LR_MULT, PYRAMID_VIT_LR_MULT = 0.025, 0.25
 WARM_UP_STEPS = 250
 
 
@@ -37,7 +38,7 @@ def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]
     """The old backbone's custom keys go. Its rate passes to the convolutional branch, a ResNet too."""
     paramwise = {k: v for k, v in (wrapper.get("paramwise_cfg") or {}).items() if k in PARAMWISE_KEYS}
     old_keys = paramwise.get("custom_keys", {})
-    keys = {k: v for k, v in old_keys.items() if "backbone" not in k or "pts_backbone" in k}
+    keys = {k: v for k, v in old_keys.items() if not BACKBONE_PART.search(k) or "pts_backbone" in k}
     cap = min(float(f"{HIGHEST_BACKBONE_RATE / peak_rate:.2g}"), 1.0)
     for slot in slots:
         own = [rate.get("lr_mult", 1) for key, rate in old_keys.items() if names_whole(key, slot.key)]
@@ -47,12 +48,16 @@ def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]
             keys[f"{slot.key}.levels"] = {"lr_mult": cap}
     if keys or old_keys:
         paramwise["custom_keys"] = keys
+    mixed = all("conv_branch" in slot.owner[slot.key] for slot in slots)
+    vit_mult = round((VIT_LR_MULT if mixed else PYRAMID_VIT_LR_MULT) * cap, 8)
     wrapper["constructor"] = "ViTLayerDecay"
-    wrapper["paramwise_cfg"] = paramwise | {"layer_decay": LAYER_DECAY, "vit_lr_mult": VIT_LR_MULT * cap}
+    wrapper["paramwise_cfg"] = paramwise | {"layer_decay": LAYER_DECAY, "vit_lr_mult": vit_mult}
     notes = [
-        f"optim_wrapper: the last ViT block learns at {VIT_LR_MULT * cap} of the rate and each earlier one "
+        f"optim_wrapper: the last ViT block learns at {vit_mult} of the rate and each earlier one "
         f"at {LAYER_DECAY} of the next, which keeps the pretrained features."
     ]
+    if dropped := [key for key in old_keys if key not in keys]:
+        notes.append(f"optim_wrapper: the custom keys for the old backbone go, such as {dropped[0]!r}.")
     if cap != 1:
         notes.append(
             f"optim_wrapper: the rate peaks at {peak_rate:g}, so the rest of the backbone gets {cap} of it."
