@@ -6,12 +6,13 @@ Inputs are small and random, proposal counts are cut, and the originals' pretrai
 import argparse
 import contextlib
 import hashlib
+import importlib
 import io
 import json
+import multiprocessing
 import tempfile
 import warnings
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -29,6 +30,7 @@ from vit_backbone.openmmlab.swap.stages import Stages, stages_of
 from .trials import shrink, trial
 
 _NOT_TRIED = "not tried"
+_CONFIGS_A_WORKER = 40  # then a new one starts, since built models leave memory behind
 _known_stages: dict[str, Stages] = {}
 
 
@@ -115,8 +117,12 @@ def main() -> None:
     log.touch()
     done = {json.loads(line)["config"] for line in log.read_text().splitlines()}
     names = sorted({path.relative_to(root).as_posix() for path in root.glob(args.only)} - done)
-    with ProcessPoolExecutor(args.processes) as pool, log.open("a") as file:
-        for row in tqdm(pool.map(partial(sweep_one, args=args), names), total=len(names)):
+    importlib.import_module(f"{args.library}.models")  # once, and not in every worker
+    with (
+        multiprocessing.Pool(args.processes, maxtasksperchild=_CONFIGS_A_WORKER) as pool,
+        log.open("a") as file,
+    ):
+        for row in tqdm(pool.imap(partial(sweep_one, args=args), names), total=len(names)):
             print(json.dumps(row), file=file, flush=True)
     report([json.loads(line) for line in log.read_text().splitlines()])
 

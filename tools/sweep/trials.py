@@ -59,7 +59,8 @@ def trial(model: dict, optimiser: dict | None, scope: str) -> str:
 
 def _build(model: dict, optimiser: dict | None) -> Any:
     built = revert_sync_batchnorm(MODELS.build(model))
-    built.init_weights()  # some parameters hold nothing until then
+    if "num_queries" in model or "DetectoRS" in str(model):  # they are not finite without it, and it is slow
+        built.init_weights()
     if optimiser:
         build_optim_wrapper(built, optimiser)
     built.train()  # the distilling detectors return None from this
