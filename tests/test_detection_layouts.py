@@ -102,6 +102,13 @@ LAYOUTS = {
     | lists("ImageSets/Main/cat_train.txt", "ImageSets/Main/cat_val.txt", "{} 1"),
     "stale YOLO paths": by_folder("SPLIT/images/{}.jpg", "SPLIT/labels/{}.txt", YOLO, "one", "two")
     | {"data.yaml": "train: /Users/me/set/one/images\nval: C:\\set\\two\\images\nnames:\n  0: cat"},
+    "one COCO file, and folders": each("train/{}.jpg", TRAIN)
+    | each("val/{}.jpg", VAL)
+    | {"annotations.json": coco_file(ALL)},
+    "one COCO file, and lists": IMAGES | {"trainval.json": coco_file(ALL)} | lists("train.txt", "val.txt"),
+    "short names, float ids": IMAGES
+    | {"trn.json": coco_file(TRAIN, category_id=1.0), "vali.json": coco_file(VAL)},
+    "Ultralytics' predictions": ULTRALYTICS | each("runs/detect/val/labels/{}.txt", VAL, YOLO * 2),
     "YOLO polygons": ULTRALYTICS | each("labels/val/{}.txt", VAL, "0 .25 .25 .75 .5 .5 .75"),
 }
 
@@ -129,7 +136,28 @@ def test_kitti_whose_other_folders_repeat_the_numbers(tmp_path):
     assert [record.path for record in read_split(tmp_path, "test").records] == wanted
 
 
+@pytest.mark.parametrize("folder, suffix, text", [("Annotations", "xml", voc()), ("labels", "txt", KITTI)])
+def test_an_old_copy_of_the_labels_is_not_read(folder, suffix, text, tmp_path, cli):
+    files = IMAGES | lists("train.txt", "val.txt") | each(f"{folder}/{{}}.{suffix}", ALL, text)
+    files |= each(f"{folder}_old/{{}}.{suffix}", ALL, text.replace("cat", "dog"))
+    report = cli("doctor", write(tmp_path / "set", files))
+    assert report["splits"]["train"]["boxes_by_class"] == {"cat": 3}
+    assert re.match(r"5 label files are not read.*_old/a\.", *report["warnings"])
+
+
+ROTATED = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"
 FLAGGED = {
+    "^1 label files have rotated boxes.*b.xml": VOC
+    | {f"Annotations/{stem}.xml": voc(more=ROTATED.format(by)) for stem, by in (("a", 0.0), ("b", 40.0))},
+    "Annotations/a.xml is read, and .*JPEGImages/a.xml is not": VOC | {"JPEGImages/a.xml": voc("dog")},
+    "2 label files are not read.*val_v1/d.txt": ULTRALYTICS | each("labels/val_v1/{}.txt", VAL, YOLO * 2),
+    "classes.txt numbers the classes otherwise": ULTRALYTICS | {"labels/val/classes.txt": "dog\ncat"},
+    "more/data.yaml numbers the classes otherwise": ULTRALYTICS | {"more/data.yaml": "names: [dog, cat]"},
+    "1 images have the same box twice.*a.jpg": ULTRALYTICS | {"labels/train/a.txt": YOLO * 2},
+    "1 boxes lie inside .* first pixel.*a.jpg": ULTRALYTICS | {"labels/train/a.txt": "0 .01 .01 .01 .01"},
+    "2 images are left out.*y.xml": LAYOUTS["CVAT VOC"] | each("Annotations/{}.xml", "yz", voc()),
+    "test split cannot be used.*'annotations' is missing": COCO
+    | {"test.json": json.dumps(json.loads(coco_file(VAL)) | {"annotations": None})},
     r"'cat' \(as in a.jpg\) and 'Cat' differ": COCO | {"train.json": coco_file(TRAIN, names=("cat", "Cat"))},
     "no training boxes of 'dog'": LAYOUTS["CVAT VOC"] | {"Annotations/d.xml": voc("dog")},
     "overlap: 1 of the 3 val .*a.jpg": COCO | {"val.json": coco_file("dea")},
@@ -165,6 +193,7 @@ REFUSED = {
     "the image 'a.jpg', which is not": LAYOUTS["FiftyOne"] | {"validation/labels.json": coco_file("a")},
     "Cannot read the image": COCO | {"images/a.jpg": "not an image"},
     "no labels for them": IMAGES,
+    "a.jpg is labelled twice": LAYOUTS["CVAT VOC"] | {"Annotations/xml/a.xml": voc("dog")},
 }
 
 
@@ -172,6 +201,11 @@ REFUSED = {
 def test_doctor_refuses(message, tmp_path, cli):
     assert message in cli("doctor", write(tmp_path / "set", REFUSED[message]), fails=True)
     assert not Path("samples.png").exists()
+
+
+@pytest.mark.parametrize("name", ["train.json", "data.yaml"])
+def test_doctor_asks_for_the_folder_of_a_label_file(name, tmp_path, cli):
+    assert "Give the folder" in cli("doctor", write(tmp_path / "set", COCO | ULTRALYTICS) / name, fails=True)
 
 
 def test_train_refuses_data_with_nothing_to_learn(tmp_path, cli):

@@ -19,6 +19,7 @@ from vit_backbone.data.frames.checks import check_frames
 from vit_backbone.data.frames.clocks import ticks_per_second
 from vit_backbone.data.frames.pairing import out_of_step
 from vit_backbone.data.frames.record import predecessor
+from vit_backbone.data.images import write_drawing, write_image
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
 from vit_backbone.geometry.poses import yaw_pose
@@ -75,6 +76,15 @@ def changed(changes):
     return content
 
 
+def test_our_own_pictures_in_a_cameras_folder_are_no_frames(tmp_path):
+    for camera in ("front", "back"):
+        for name in ("1.jpg", "1.jpg.boxes.jpg", "calibration.png"):
+            write = write_image if name == "1.jpg" else write_drawing
+            write(tmp_path / camera / name, np.zeros((48, 64, 3), np.uint8))
+    frames = open_frames(save(tmp_path, changed({"frames": None})))
+    assert [frame.paths[0].name for frame in frames] == ["1.jpg"]
+
+
 @pytest.mark.parametrize("suffix", [".json", ".yaml"])
 def test_null_means_absent(images, suffix):
     nulls = ["frames.0.boxes.0.velocity", "frames.1.boxes", "frames.*.scene", "cameras.back.distortion"]
@@ -88,6 +98,11 @@ def test_null_means_absent(images, suffix):
     "changes, warning",
     [
         ({"cameras.back.images": "dropped"}, "frame 1: .*0002.jpg of front is paired with 0003.jpg of back"),
+        (
+            {"cameras.back.ego_from_camera.quaternion_wxyz": [0.5, -0.5, 0.5, -0.5]},
+            "front and back .* same pose",
+        ),
+        ({"frames.*.split": lambda i: "train" if i else "Train"}, "'Train' and 'train' are two splits"),
         ({"cameras.back.images": "front"}, "frame 0: front and back have the same image"),
         ({"cameras.back.intrinsics": dict(fx=4, fy=4, cx=32, cy=24)}, "back has the focal.*3 of the 3"),
         ({"cameras.back.ego_from_camera.translation": [17, 0, 15]}, "back is at a height of 15 m"),

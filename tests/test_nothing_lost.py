@@ -15,6 +15,7 @@ from safetensors.torch import save_file
 
 from vit_backbone import InputError, open_frames
 from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.openmmlab.keep_heads import KeepHeads
 from vit_backbone.openmmlab.work_folder import WorkFolder
 from vit_backbone.viz.video import write_video
 
@@ -59,6 +60,19 @@ def test_a_finished_run_is_moved_aside_once_the_next_one_starts(train, cli):
     assert Path("run/epoch_1.pth").read_bytes() != first["epoch_1.pth"] and Path("run/notes.txt").exists()
     assert load_config("run/mine.py").load_from == os.path.abspath("run/earlier_run_1/epoch_1.pth")
     assert train()["earlier_run"] == "run/earlier_run_2"
+
+
+def test_a_hook_finds_its_checkpoint_after_the_run_was_moved_aside(train, monkeypatch):
+    read = []
+    monkeypatch.setattr(
+        KeepHeads, "before_train", lambda hook, _: read.append(Path(hook.checkpoint).read_bytes())
+    )
+    train()
+    first = Path("run/epoch_1.pth").read_bytes()
+    hook = dict(type="KeepHeads", checkpoint="run/epoch_1.pth", old_backbone={}, old_preprocessor={})
+    Path("kept.py").write_text(f"_base_ = 'mine.py'\ncustom_hooks = [{hook}]\n")
+    train(config="kept.py")
+    assert read == [first]
 
 
 def test_the_users_config_in_the_work_folder_is_kept(train, cli):

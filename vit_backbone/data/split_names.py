@@ -5,9 +5,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 _NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validate", "validation", "eval", "evaluation", "dev", "minival", "holdout"),
-    "test": ("test", "testing", "testdev"),
+    "train": ("train", "training", "trn"),
+    "val": (
+        "val",
+        "vali",
+        "valid",
+        "validate",
+        "validation",
+        "eval",
+        "evaluation",
+        "dev",
+        "minival",
+        "holdout",
+    ),
+    "test": ("test", "testing", "testdev", "tst"),
     "trainval": ("trainval", "trainvalid", "trainvalidation"),
 }
 _ENDINGS = ("", "set", "data", "images")

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from ..data.detection.checks import boxes_by_class, check_learnable, find_warnings, shared_images
 from ..data.detection.dataset import NoLabelsFound, open_dataset
 from ..data.detection.records import Split
-from ..data.frames import frame_at, kitti, open_frames
+from ..data.frames import RIG_SUFFIXES, frame_at, kitti, open_frames
 from ..data.frames.checks import check_frames
 from ..data.images import check_image_name, check_whole, write_drawing
 from ..errors import InputError
@@ -28,6 +28,7 @@ def inspect_data(
 ) -> dict[str, Any]:
     """A source of frames, a 2D dataset, or both, as KITTI is. The picture's name defaults by the kind."""
     check_image_name(output or "default.png")
+    _refuse_label_file(path)
     parts = []
     if has_frames := holds_frames(path):
         parts.append(_frames(path, frame, split, box_layout))
@@ -44,6 +45,13 @@ def inspect_data(
     write_drawing(output, tile([picture for _, picture in parts], 1))
     merged = {key: value for report, _ in parts for key, value in report.items()}
     return merged | {"warnings": [w for report, _ in parts for w in report["warnings"]], "picture": output}
+
+
+def _refuse_label_file(path: Path) -> None:
+    if path.suffix.lower() in RIG_SUFFIXES and path.is_file():
+        text = path.read_bytes()
+        if b"cameras" not in text and (b'"categories"' in text or b"names:" in text):
+            raise InputError(f"{path} is a file of a 2D dataset. Give the folder with its labels and images.")
 
 
 def _frames(path: Path, index: int, split: str | None, box_layout: str | None) -> Findings:

@@ -106,6 +106,9 @@ class SafeRunner(DeviceRunner):
             for key in {"load_from", "pretrained", "checkpoint"} & set(node):
                 if isinstance(node[key], str):
                     node[key] = now_at.get(os.path.realpath(node[key]), node[key])
+        for hook in self.hooks:  # KeepHeads was built before the move, and reads its file after it
+            if isinstance(path := getattr(hook, "checkpoint", None), str):
+                hook.checkpoint = now_at.get(os.path.realpath(path), path)
 
     def _save_config(self) -> None:
         name = Path(self.cfg.filename).stem if self.cfg.filename else self.timestamp

@@ -130,6 +130,18 @@ def _box_warnings(split: Split) -> Iterator[str]:
             f"as in {cut[0].path.name}. Check that they are for images of this size, and in the format's own "
             "order: COCO's is x, y, width, height."
         )
+    if specks := [record for record in split.records for item in record.annotations if max(item.box) <= 1]:
+        yield (
+            f"{split.origin}: {len(specks)} boxes lie inside their image's first pixel, as in "
+            f"{specks[0].path.name}. If they are normalised to 0..1, multiply them by the image's size."
+        )
+    if twice := [
+        r for r in split.records if len({(i.box, i.label) for i in r.annotations}) < len(r.annotations)
+    ]:
+        yield (
+            f"{split.origin}: {len(twice)} images have the same box twice, such as {twice[0].path.name}. "
+            "A detector can find only one of them; remove the other."
+        )
     if repeated := [path for path, count in Counter(r.path for r in split.records).items() if count > 1]:
         yield (
             f"{split.origin}: {len(repeated)} images are listed more than once, such as {repeated[0]}. Each "

@@ -13,7 +13,7 @@ from ...files import parse_json, read_text
 from ..split_names import split_in_path
 from .listing import Listing
 from .records import Annotation, Labels, number
-from .splits import UNSPLIT, Contents, Entry, Group
+from .splits import UNSPLIT, Contents, Entry, Group, group_images
 
 _SECTIONS = ("images", "annotations", "categories")
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
@@ -39,7 +39,9 @@ def _load(path: Path) -> dict[str, Any] | None:
     if not any(f'"{section}"' in text for section in _SECTIONS):
         return None
     content = parse_json(text, path, object_hook=_compact)
-    return content if isinstance(content, dict) and len(content.keys() & set(_SECTIONS)) > 1 else None
+    if not isinstance(content, dict) or len(content.keys() & set(_SECTIONS)) < 2:
+        return None
+    return {key: value for key, value in content.items() if value is not None}
 
 
 def _load_files(listing: Listing) -> tuple[dict[Path, dict[str, Any]], list[Path]]:
@@ -81,10 +83,15 @@ def _find_image(listing: Listing, source: Path, name: str) -> Path | None:
     return found or next((p / name for p in (root / "images", root) if os.path.isfile(p / name)), None)
 
 
+def _id(value: Any) -> str:
+    """1, "1" and 1.0, as pandas writes it, are one id."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _category_names(content: dict[str, Any]) -> dict[str, str]:
     names: dict[str, str] = {}
     for category in content["categories"]:
-        key, name = str(category["id"]), category["name"]
+        key, name = _id(category["id"]), category["name"]
         if not isinstance(name, str | int) or name == "":
             raise ValueError(f"category {key} has no name")
         if names.setdefault(key, str(name)) != str(name):
@@ -93,7 +100,7 @@ def _category_names(content: dict[str, Any]) -> dict[str, str]:
 
 
 def _annotation(item: dict[str, Any], names: dict[str, str], label_of: dict[str, int]) -> Annotation:
-    if (name := names.get(str(item["category_id"]))) is None:
+    if (name := names.get(_id(item["category_id"]))) is None:
         raise ValueError(f"its category_id, {item['category_id']!r}, is not among the categories")
     if name not in label_of:
         raise ValueError(
@@ -115,7 +122,7 @@ def _labels(source: Path, image: dict[str, Any], annotations: list[Annotation], 
         size = number(image.get("height") or 0), number(image.get("width") or 0)
     except ValueError as error:
         raise _invalid(source, error, f"the size of {image['file_name']}: ") from error
-    return Labels(annotations, size, image["id"] if isinstance(image["id"], int) else str(image["id"]))
+    return Labels(annotations, size, image["id"] if isinstance(image["id"], int) else _id(image["id"]))
 
 
 def _entries(
@@ -124,15 +131,15 @@ def _entries(
     names = _category_names(content)
     by_image: dict[str, list[Annotation]] = {}
     for image in content["images"]:
-        if str(image["id"]) in by_image:
+        if _id(image["id"]) in by_image:
             raise ValueError(f"two images have the same id, {image['id']}")
-        by_image[str(image["id"])] = []
+        by_image[_id(image["id"])] = []
     faults = [] if "annotations" in content else [_invalid(source, KeyError("annotations"))]
     for index, item in enumerate(content.pop("annotations", ())):
         try:
-            if str(item["image_id"]) not in by_image:
+            if _id(item["image_id"]) not in by_image:
                 raise ValueError(f"its image_id, {item['image_id']!r}, is not among the images")
-            by_image[str(item["image_id"])].append(_annotation(item, names, label_of))
+            by_image[_id(item["image_id"])].append(_annotation(item, names, label_of))
         except _FAULTS as error:
             called = item["id"] if isinstance(item, dict) and "id" in item else f"number {index + 1}"
             faults.append(_invalid(source, error, f"annotation {called}: "))
@@ -142,7 +149,7 @@ def _entries(
             image["file_name"],
             _find_image(listing, source, image["file_name"]),
             source,
-            partial(_labels, source, image, by_image[str(image["id"])], faults),
+            partial(_labels, source, image, by_image[_id(image["id"])], faults),
         )
         for image in content["images"]
     ]
@@ -151,7 +158,7 @@ def _entries(
 def _category_ids(content: dict[str, Any]) -> dict[str, int]:
     """Of two categories with one name, as Roboflow writes them, the one that boxes use."""
     items = [item for item in content.get("annotations", ()) if isinstance(item, dict)]
-    used = {str(item.get("category_id")) for item in items}
+    used = {_id(item.get("category_id")) for item in items}
     names = sorted(_category_names(content).items(), key=lambda pair: pair[0] in used)
     return {name: int(key) for key, name in names if key.isdecimal()}
 
@@ -204,4 +211,24 @@ def read_coco(listing: Listing) -> Contents | None:
         raise
     except _FAULTS as error:
         raise _invalid(source, error) from error
-    return Contents("COCO", list(label_of), groups, warnings)
+    return Contents("COCO", list(label_of), _divided(listing, groups), warnings)
+
+
+def _divided(listing: Listing, groups: dict[str, Group]) -> dict[str, Group]:
+    """Where the files name no splits, the images' folders or lists such as val.txt may."""
+    pools = [split for split in groups if split != "test"]
+    if pools not in ([UNSPLIT], ["trainval"]):
+        return groups
+    pool = groups[pools[0]]
+    images = {entry.image for entry in pool.entries}
+    if None in images or len(images) < len(pool.entries):  # reading the split reports these
+        return groups
+    parts = group_images(listing, pool.entries)
+    scored = parts.keys() & {"val", "test"}
+    if not scored or scored == parts.keys() or scored & groups.keys():
+        return groups
+    if any(entry.image is None for part in parts.values() for entry in part.entries):  # lists of other data
+        return groups
+    for part in parts.values():
+        part.origin, part.category_ids = f"{pool.origin}, {part.origin}", pool.category_ids
+    return parts | {split: group for split, group in groups.items() if split == "test"}

@@ -42,10 +42,12 @@ class Dataset:
         self.root, self.format, self.classes = listing.root, contents.format, contents.classes
         self.groups = choose_splits(self.root, contents.groups)
         self._splits: dict[str, Split] = {}
-        used = {entry.image for group in self.groups.values() for entry in group.entries}
-        labelled = {entry.image: entry for group in contents.groups.values() for entry in group.entries}
+        used, labelled = (
+            dict.fromkeys(entry.image or entry.source for group in groups.values() for entry in group.entries)
+            for groups in (self.groups, contents.groups)
+        )
         self.left_out = {  # the images that no split uses, by reason
-            "being in no split": [e.image or e.source for e in labelled.values() if e.image not in used],
+            "being in no split": [path for path in labelled if path not in used],
             "having no labels": [p for p in listing.images if p not in labelled and not is_drawing(p)],
         }
         self.warnings = contents.warnings

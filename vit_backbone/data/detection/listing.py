@@ -14,6 +14,7 @@ from ..split_names import split_in_path, words
 
 _LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels")
 _RUN_FOLDERS = ("work_dirs", "vis_data")  # what training writes, if it is started inside the dataset
+_YOLO_RUNS = ("detect", "segment", "pose", "obb")  # in runs/, where Ultralytics writes predictions as labels
 _IMAGE_WORDS = {"jpeg", "jpegimages", "image", "images", "img", "imgs", "data"}
 _LABEL_WORDS = {"annotation", "annotations", "annots", "ann", "anns", "label", "labels", "xml", "xmls", "txt"}
 
@@ -35,12 +36,16 @@ def _key(parts: Sequence[str]) -> tuple[str, ...]:
     return *filter(None, map(_folder_key, parts[:-1])), name
 
 
+def _is_run_folder(folder: Path) -> bool:
+    return folder.name in _RUN_FOLDERS or (folder.parent.name == "runs" and folder.name in _YOLO_RUNS)
+
+
 class Listing:
     """Two listings are equal while no image or label file has changed."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        found = walk_files(root, READ_SUFFIXES + _LABEL_SUFFIXES, lambda path: path.name in _RUN_FOLDERS)
+        found = walk_files(root, READ_SUFFIXES + _LABEL_SUFFIXES, _is_run_folder)
         self.files = [path for path in found if not path.name.endswith(BOXES_SUFFIX)]
         self.images = self.ending(*READ_SUFFIXES)
         states = ((path, path.stat()) for path in self.files if path.exists())
@@ -102,6 +107,10 @@ class Listing:
             if found := self._candidates(key[start:], folders):
                 return self._closest(found, stated_name, label_file, folders)
         return None
+
+    def mirrors(self, label_file: Path, image: Path) -> bool:
+        """Whether two paths differ only as `labels/day/1.txt` and `images/day/1.jpg` do."""
+        return _key([*self.parts(label_file)[:-1], label_file.stem]) == _key(self.parts(image))
 
     def _candidates(
         self,

@@ -44,6 +44,29 @@ class Contents:
     warnings: list[str] = field(default_factory=list)
 
 
+def one_for_each_image(listing: Listing, entries: list[Entry], warnings: list[str]) -> list[Entry]:
+    """Of several label files for one image, the one whose path mirrors the image's; VOC's own goes first."""
+    by_image = defaultdict(list)
+    for entry in entries:
+        by_image[entry.image].append(entry.source)
+    unread: dict[Path, Path] = {}
+    for image, sources in by_image.items():
+        if image is None or len(sources) == 1:
+            continue
+        fitting = [source for source in sources if listing.mirrors(source, image)]
+        fitting = [source for source in fitting if "Annotations" in listing.parts(source)] or fitting
+        if len(fitting) != 1:
+            raise InputError(f"{image} is labelled twice: in {sources[0]}, and in {sources[1]}. Keep one.")
+        unread |= {source: fitting[0] for source in sources if source != fitting[0]}
+    if unread:
+        copy, used = next(iter(unread.items()))
+        warnings.append(
+            f"{len(unread)} label files are not read, as their images have another: {used} is read, and "
+            f"{copy} is not. Keep one file for each image."
+        )
+    return [entry for entry in entries if entry.source not in unread]
+
+
 def group_by_folder(listing: Listing, entries: Iterable[Entry]) -> dict[str, Group]:
     groups: dict[str, Group] = {}
     for entry in entries:

@@ -10,7 +10,7 @@ from ...errors import InputError
 from ...files import check_file_size
 from .listing import Listing
 from .records import Annotation, Labels, number
-from .splits import Contents, Entry, group_images
+from .splits import Contents, Entry, group_images, one_for_each_image
 
 _FIELDS = ("name", "bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
 
@@ -19,6 +19,7 @@ class _File(NamedTuple):
     image_name: str
     size: tuple[float, float]
     objects: list[tuple[str, tuple[float, ...], bool]]  # class, box, and whether it is marked difficult
+    rotated: bool  # CVAT writes a rotated box as the upright one, and an angle beside it
 
 
 def _parse(path: Path) -> _File | None:
@@ -46,7 +47,9 @@ def _parse(path: Path) -> _File | None:
             objects.append((name, tuple(number(edge) - 1 for edge in edges), difficult))  # VOC counts from 1
     except ValueError as error:
         raise InputError(f"{path} is not a valid VOC annotation: {error}.") from error
-    return _File((tree.findtext("filename") or "").strip(), (height, width), objects)
+    angles = tree.findall("object/attributes/attribute[name='rotation']/value")
+    rotated = any((angle.text or "").strip("0. \n") for angle in angles)
+    return _File((tree.findtext("filename") or "").strip(), (height, width), objects, rotated)
 
 
 def _labels(file: _File, label_of: dict[str, int]) -> Labels:
@@ -63,8 +66,7 @@ def read_voc(listing: Listing) -> Contents | None:
     files = {path: file for path in listing.ending(".xml") if (file := _parse(path))}
     if not files:
         return None
-    classes = sorted({name for file in files.values() for name, _, _ in file.objects})
-    label_of = {name: label for label, name in enumerate(classes)}
+    label_of: dict[str, int] = {}  # filled once it is known which files are read
     entries = [
         Entry(
             path.stem,
@@ -74,5 +76,13 @@ def read_voc(listing: Listing) -> Contents | None:
         )
         for path, file in files.items()
     ]
-    entries.sort(key=lambda entry: entry.name)
-    return Contents("VOC", classes, group_images(listing, entries))
+    warnings: list[str] = []
+    entries = sorted(one_for_each_image(listing, entries, warnings), key=lambda entry: entry.name)
+    classes = sorted({name for entry in entries for name, _, _ in files[entry.source].objects})
+    label_of |= {name: label for label, name in enumerate(classes)}
+    if turned := [entry.source for entry in entries if files[entry.source].rotated]:
+        warnings.append(
+            f"{len(turned)} label files have rotated boxes, such as {turned[0]}. "
+            "Their rotation is not applied; label them upright."
+        )
+    return Contents("VOC", classes, group_images(listing, entries), warnings)

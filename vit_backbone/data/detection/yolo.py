@@ -1,6 +1,7 @@
 """YOLO folders, in Ultralytics' layouts and Darknet's: boxes or polygons as shares of the image's sides."""
 
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..images import is_drawing
 from ..split_names import split_called, split_in_path
 from .listing import Listing
 from .records import Annotation, Labels, number
-from .splits import Contents, Entry, Group, group_images, read_lists, with_the_rest
+from .splits import Contents, Entry, Group, group_images, one_for_each_image, read_lists, with_the_rest
 from .text_labels import find_label_files, parse_lines
 
 _LINE = re.compile(r"\d[\d.]*([\s,]+[-+.\d][-+.\deE]*){3,}")
@@ -23,7 +24,7 @@ _NAME_FILES = ("classes.txt", "labels.txt", "names.txt", "labelmap.txt")
 _LARGEST_SHARE = 2  # a box may overhang the image a little; a larger number is in pixels
 
 
-def _read_settings(listing: Listing) -> tuple[Path | None, dict[str, Any]]:
+def _read_settings(listing: Listing, warnings: list[str]) -> tuple[Path | None, dict[str, Any]]:
     """The YAML file that names the classes. Its values stay text, so a class may be called `no`."""
     found = {}
     for path in listing.ending(".yaml", ".yml"):
@@ -42,7 +43,19 @@ def _read_settings(listing: Listing) -> tuple[Path | None, dict[str, Any]]:
         None,
     ):
         raise InputError(f"{best[0]} and {other} name different classes. Keep one, as data.yaml.")
-    return (best[0], found[best[0]]) if best else (None, {})
+    if not best:
+        return None, {}
+    names = _classes_in(best[0], found[best[0]])
+    for path in (*found, *_name_files(listing)):
+        with suppress(InputError):  # then it is no list of classes
+            theirs = _classes_in(path, found[path]) if path in found else _lines(path)
+            if theirs != names[: len(theirs)]:
+                warnings.append(
+                    f"{path} numbers the classes otherwise than {best[0]}, which is used for every label "
+                    "file. Renumber the labels that were made with the first, or remove it."
+                )
+                break
+    return best[0], found[best[0]]
 
 
 def _classes_in(path: Path, settings: dict[str, Any]) -> list[str]:
@@ -54,12 +67,18 @@ def _classes_in(path: Path, settings: dict[str, Any]) -> list[str]:
     return names
 
 
+def _name_files(listing: Listing) -> list[Path]:
+    return [p for p in listing.files if p.name.lower() in _NAME_FILES or p.suffix in (".names", ".labels")]
+
+
+def _lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path, limits.LABEL_BYTES).strip().splitlines()]
+
+
 def _listed_classes(listing: Listing) -> list[str]:
     """From classes.txt or obj.names. Each split may have its own copy."""
-    paths = [p for p in listing.files if p.name.lower() in _NAME_FILES or p.suffix in (".names", ".labels")]
-    lists = {
-        p: [line.strip() for line in read_text(p, limits.LABEL_BYTES).strip().splitlines()] for p in paths
-    }
+    paths = _name_files(listing)
+    lists = {path: _lines(path) for path in paths}
     if other := next((path for path in paths if lists[path] != lists[paths[0]]), None):
         raise InputError(f"{paths[0]} and {other} name different classes. Make them agree, or keep one.")
     if paths and not all(lists[paths[0]]):
@@ -116,9 +135,9 @@ def _stated_places(
 def read_yolo(listing: Listing) -> Contents | None:
     if not (files := find_label_files(listing, _LINE)):
         return None
-    settings_file, settings = _read_settings(listing)
+    warnings: list[str] = []
+    settings_file, settings = _read_settings(listing, warnings)
     names = _classes_in(settings_file, settings) if settings_file else _listed_classes(listing)
-    warnings = []
     if not names:
         count = 1 + max(n for path in files for n in parse_lines(path, lambda fields: int(number(fields[0]))))
         limits.check_limit(count, limits.CLASSES, f"Classes in {listing.root}", "Check the first column.")
@@ -134,7 +153,7 @@ def read_yolo(listing: Listing) -> Contents | None:
         return Labels(parse_lines(path, parse), fractions=True)
 
     found = [Entry(path.stem, listing.image_of(path), path, partial(read, path)) for path in files]
-    entries = [entry for entry in found if entry.image]
+    entries = one_for_each_image(listing, [entry for entry in found if entry.image], warnings)
     if orphans := [entry.source for entry in found if not entry.image]:
         warnings.append(f"{len(orphans)} label files have no image and are left out, such as {orphans[0]}.")
     # An image with no label file is background, if others in its folder have one.

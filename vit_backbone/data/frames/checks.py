@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from ...errors import InputError
 from ...geometry.plausibility import Doubt, box_doubts, camera_doubts, ego_pose_doubts
+from ...geometry.rig import CameraRig
 from .record import FrameRecord, FrameSource, naming
 from .survey import Survey
 
@@ -39,6 +40,7 @@ def check_frames(records: Sequence[FrameRecord]) -> Report:
             _check_labels(record)
             doubts = [*box_doubts(record.annotations), *_shared_images(record), *survey.add(record, place)]
             doubts += [] if trusted else [*camera_doubts(record.rig), *ego_pose_doubts(record.world_from_ego)]
+            doubts += [] if trusted else _copied_calibration(record.rig)
             doubts += [] if source is None else _staggered(source.exposure_seconds(index))
         labels.update(record.annotations.labels.tolist())
         for kind, sentence in dict(reversed(doubts)).items():
@@ -67,6 +69,16 @@ def _shared_images(record: FrameRecord) -> Iterator[Doubt]:
         if count > 1:
             names = " and ".join(name for name, own in zip(record.rig.names, record.paths) if own == path)
             yield "shared image", f"{names} have the same image, {path}. Give each camera its own images."
+
+
+def _copied_calibration(rig: CameraRig) -> Iterator[Doubt]:
+    first_with: dict[bytes, str] = {}
+    for name, intrinsics, pose in zip(rig.names, rig.intrinsics.numpy(), rig.ego_from_camera.numpy()):
+        if (first := first_with.setdefault(intrinsics.tobytes() + pose.tobytes(), name)) != name:
+            yield (
+                "copied calibration",
+                f"{first} and {name} have the same pose and intrinsics. Give each its own ego_from_camera.",
+            )
 
 
 def _staggered(seconds: dict[str, float]) -> Iterator[Doubt]:

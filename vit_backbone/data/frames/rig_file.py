@@ -12,7 +12,7 @@ from ...errors import InputError
 from ...geometry.plausibility import check_plausible
 from ...geometry.poses import numbers
 from ...geometry.rig import CameraRig
-from ..images import list_images
+from ..images import BOXES_SUFFIX, is_drawing, list_images
 from .clocks import UNITS, ticks_per_second
 from .pairing import natural_order, out_of_step
 from .record import FrameRecord, FrameSource, naming, no_such_split
@@ -32,6 +32,12 @@ from .rig_text import read_rig_text
 VERSION = 2  # each version only adds keys to the one before
 _FRAME_KEYS = ("seconds", "scene", "split", "world_from_ego", "cameras", "boxes", "ignored_boxes")
 _DEFAULT_STEP = 0.5  # seconds between frames that give no time
+
+
+def _recorded_images(folder: Path) -> list[Path]:
+    """Without the pictures that our commands drew. To stay quick, only names with no number are opened."""
+    paths = [path for path in list_images(folder) if not path.name.endswith(BOXES_SUFFIX)]
+    return [path for path in paths if any(map(str.isdigit, path.stem)) or not is_drawing(path)]
 
 
 class RigFile(FrameSource):
@@ -79,7 +85,7 @@ class RigFile(FrameSource):
         names = value if isinstance(value, list) else [value]
         images = [self.path.parent / Path(word(n, "an image").replace("\\", "/")).expanduser() for n in names]
         if not isinstance(value, list) and images[0].is_dir():
-            images = sorted(list_images(images[0]), key=natural_order)
+            images = sorted(_recorded_images(images[0]), key=natural_order)
         if not images:
             raise InputError(f"{value} holds no images.")
         return images
@@ -161,6 +167,10 @@ class RigFile(FrameSource):
                     f"{self.path}, cameras.{name}: {twins[0][0].name} and {twins[0][1].name} count as two "
                     "frames. Keep one copy of each image in the folder."
                 )
+        for first, second in itertools.combinations(self.splits, 2):
+            if first.strip().casefold() == second.strip().casefold():
+                number = [frame.get("split") for frame in self.frames].index(first)
+                yield f"{self.path}, frame {number}: {first!r} and {second!r} are two splits. Use one name."
         if self.ticks != 1:
             number = next(index for index, frame in enumerate(self.frames) if "seconds" in frame)
             yield (
