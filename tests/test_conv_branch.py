@@ -64,6 +64,8 @@ def test_training_standardises_by_real_cells_and_testing_changes_nothing():
     assert_close(
         (statistics.mean, statistics.variance), (cells.mean(1), cells.var(1, False)), atol=1e-4, rtol=1e-3
     )
+    padded(torch.full((1, 3, 64, 64), torch.inf))
+    assert statistics.mean.isfinite().all() and statistics.variance.isfinite().all()
     before = {key: value.clone() for key, value in padded.state_dict().items()}
     padded.eval()(other)
     assert_close(padded.state_dict(), before, atol=0, rtol=0)

@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,10 @@ def test_shipped_vit_configs_are_what_swap_writes(swapped, path):
 def test_it_replaces_only_its_own_output(tmp_path, tiny_weights):
     for _ in range(2):
         swap(STOCK, tmp_path / "vit.py", tiny_weights)
+    assert [path.name for path in tmp_path.iterdir()] == ["vit.py"]
+    (tmp_path / "vit.py").write_text(edited := (tmp_path / "vit.py").read_text() + "edit = 1\n")
+    assert "kept as vit_earlier_1.py" in swap(STOCK, tmp_path / "vit.py", tiny_weights)[-1]
+    assert (tmp_path / "vit_earlier_1.py").read_text() == edited
     (tmp_path / "vit.py").write_text("mine = 1")
     with pytest.raises(InputError, match="did not write it"):
         swap(STOCK, tmp_path / "vit.py", tiny_weights)
@@ -130,3 +135,14 @@ def test_it_replaces_only_its_own_output(tmp_path, tiny_weights):
 def test_a_frozen_resnet_gives_a_frozen_vit(swapped):
     backbone = swapped(STOCK, "model = dict(backbone=dict(frozen_stages=4))").model.backbone
     assert (backbone.frozen_blocks, backbone.conv_branch.frozen_stages) == (2, 4)
+
+
+def test_local_weights_swap_without_a_network_and_say_what_is_missing(tmp_path, tiny_weights, monkeypatch):
+    def unreachable(name):
+        raise InputError(f"Cannot download {name}.")
+
+    monkeypatch.setattr(sys.modules[swap.__module__], "hub_folder", unreachable)
+    assert "Cannot download timm/resnet18" in swap(STOCK, tmp_path / "vit.py", tiny_weights)[0]
+    cfg = load_config(str(tmp_path / "vit.py"))
+    assert cfg.model.backbone == dict(type="ViTBackbone", pretrained=tiny_weights, vit=dict(drop_path=0.1))
+    assert cfg.optim_wrapper.paramwise_cfg.vit_lr_mult == 0.25

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,10 @@ def test_stored_frames_give_what_fresh_ones_give(write, scenes, tiny_weights):
 
     with pytest.raises(InputError, match="cannot be resized"):
         old.resized((28, 28))
+    with pytest.raises(InputError, match="window=0"):
+        MultiCameraEncoder(ViT.from_pretrained(tiny_weights, window=2)).encode_frames([old])
+    with pytest.warns(UserWarning, match="speed='exact'"):
+        MultiCameraEncoder(ViT.from_pretrained(tiny_weights, speed=0.5)).encode_frames([old])
     encoder.backbone.vit.norm.bias.detach().add_(1e-3)
     with pytest.raises(InputError, match="other weights"):
         encoder.encode_frames([old])
@@ -89,6 +94,15 @@ default_hooks = dict(logger=dict(interval=1))
         rows = next(Path(f"on_{data}").glob("*/vis_data/scalars.json")).read_text().splitlines()
         losses[data] = [json.loads(row)["loss"] for row in rows]
     assert len(losses["tokens"]) == 2 and losses["tokens"] == pytest.approx(losses["scenes"], rel=2e-3)
+
+
+def test_a_source_that_has_changed_is_not_taken_for_the_stored_one(cli, tiny_weights, scenes, monkeypatch):
+    command = ["tokens", scenes, "--all", "--split", "train", "--weights", tiny_weights, "--size", "14x28"]
+    cli(*command)
+    moved = [replace(record, world_from_ego=np.eye(4)) for record in open_frames(scenes, split="train")]
+    monkeypatch.setattr("vit_backbone.jobs.token_folder.open_frames", lambda *_, **__: moved)
+    assert "differ in their source" in cli(*command, fails=True)
+    assert "Cannot write" in cli(*command, "-o", "tokens/tokens.json/inside", fails=True)
 
 
 def test_keeping_the_aspect_ratio():

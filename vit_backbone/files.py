@@ -23,7 +23,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informat
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block ends without an error."""
     target = Path(path)
-    if target.is_dir():
+    if os.path.isdir(target):
         raise InputError(f"{target} is a folder; give a file name.")
     scratch = target.parent / f".partial-{uuid.uuid4().hex[:8]}{target.suffix}"
     try:
@@ -36,7 +36,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot write {target}: {getattr(error, 'strerror', None) or error}.") from error
     finally:
-        if scratch.exists():
+        if os.path.exists(scratch):
             scratch.unlink()
 
 

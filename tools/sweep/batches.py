@@ -23,6 +23,7 @@ def detection_batch(model: dict) -> dict[str, Any]:
     size = (
         256 if "num_queries" in model or "NAS" in str(model.get("neck")) else 128
     )  # enough cells to pick from
+    size = model.get("bbox_head", {}).get("anchor_generator", {}).get("input_size") or size  # SSD's is fixed
     count = 2 if "'BN'" in str(model.get("roi_head")) else 1
     boxes = "boxtype2tensor" in model.get("data_preprocessor", {})
     shapes, items = [[3, size, size]] * count, [2] * count
@@ -34,6 +35,8 @@ def detection_batch(model: dict) -> dict[str, Any]:
             sample.proposals.bboxes = sample.gt_instances.bboxes
         sample.gt_sem_seg.sem_seg = sample.gt_sem_seg.sem_seg.long()
         sample.set_metainfo({"scale_factor": (1.0, 1.0), "border": [0, size, 0, size]})
+        if "language_model" in model:
+            sample.set_metainfo({"text": ("cat", "dog"), "custom_entities": True, "tokens_positive": None})
     return data
 
 

@@ -35,7 +35,10 @@ def shrink(model: dict) -> dict:
             node["teacher_config"] = str(root / node["teacher_config"])
     if kind(model.get("data_preprocessor", {})) == "SegDataPreProcessor":
         model["data_preprocessor"].update(size=batches.SEGMENTATION_SIZE, size_divisor=None, test_cfg=None)
-        model["test_cfg"] = {"mode": "whole"}
+        model["test_cfg"] = {
+            k: v for k, v in model.get("test_cfg", {}).items() if k not in ("crop_size", "stride")
+        }
+        model["test_cfg"]["mode"] = "whole"
         if "class_weight" not in repr(model):
             for _, node in walk(model):
                 node.update({"num_classes": 3} if "num_classes" in node else {})

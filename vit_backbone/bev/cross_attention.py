@@ -143,7 +143,7 @@ class BEVCrossAttention(nn.Module):
         shape = (self.queries.shape[1], self.grid.side, self.grid.side)
         if not isinstance(previous, Tensor):
             empty = self.queries.new_zeros(shape)
-            grids = [empty if own is None else own for own in previous or ()]
+            grids = [empty if grid is None else grid for grid in previous or ()]
             previous = torch.stack(grids) if grids else empty.expand(batch, *shape)
         if previous.shape != (batch, *shape):
             raise InputError(f"previous must be {[batch, *shape]}, not {list(previous.shape)}.")
@@ -159,4 +159,4 @@ def _stacked_depths(
                 f"depths must be {[*tokens.features.shape[:-1], 'bins']}, not {list(depths.shape)}."
             )
         return tokens.without_padding(depths)
-    return into_slots([view[None] for own in depths for view in own], tokens.grids) if depths else None
+    return into_slots([view[None] for sample in depths for view in sample], tokens.grids) if depths else None

@@ -12,7 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", default="model.onnx", help="the file to write (%(default)s)")
     options.add_weights(parser)
     parser.add_argument("--config", help="the config in a training run's work folder")
-    parser.add_argument("--checkpoint", help="its checkpoint (with a frame, by default the demo's head)")
+    parser.add_argument(
+        "--checkpoint", help="its checkpoint, or a head file (with a frame, by default the demo's head)"
+    )
     parser.add_argument(
         "--calibration-input",
         action="store_true",

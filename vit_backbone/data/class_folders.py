@@ -42,10 +42,10 @@ def read_class_folders(root: str, split: str) -> tuple[list[str], list[tuple[Pat
         raise InputError(
             f"{splits.get('train', top)} must hold a folder of images for each class, two or more."
         )
-    own = next((splits[name] for name in _FALLBACKS[split] if name in splits), None)
-    held_out = split != "all" and (own is None or (split == "train" and "val" not in splits))
+    split_folder = next((splits[name] for name in _FALLBACKS[split] if name in splits), None)
+    held_out = split != "all" and (split_folder is None or (split == "train" and "val" not in splits))
     items = []
-    for name, folder in (training if own is None else _folders(own)).items():
+    for name, folder in (training if split_folder is None else _folders(split_folder)).items():
         if name not in classes:
             raise InputError(
                 f"{folder} is a class that training lacks. Rename it to one of {classes}, or remove it."

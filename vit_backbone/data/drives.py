@@ -156,12 +156,12 @@ def constant_velocity(drive: Drive) -> dict[str, np.ndarray]:
 
 def _overlaps(box: np.ndarray, others: np.ndarray) -> bool:
     """Whether a footprint meets any other: no edge direction of the two separates them."""
-    own, theirs = (corners(values)[:, FOOTPRINT, :2] for values in (box[None], others))
+    ours, theirs = (corners(values)[:, FOOTPRINT, :2] for values in (box[None], others))
     angles = np.stack(
         np.broadcast_arrays(box[6], box[6] + np.pi / 2, others[:, 6], others[:, 6] + np.pi / 2), 1
     )
     axes = np.stack([np.cos(angles), np.sin(angles)], 1)
-    a, b = own @ axes, theirs @ axes
+    a, b = ours @ axes, theirs @ axes
     return bool(((a.max(1) > b.min(1)) & (b.max(1) > a.min(1))).all(1).any())
 
 

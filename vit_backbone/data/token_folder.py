@@ -20,6 +20,7 @@ from ..geometry.frame import Frame
 from ..geometry.lens import Lens
 from ..geometry.rig import CameraRig
 from ..multicam.stored import StoredFrame, TokenOrigin
+from ..vit.spec import ViTSpec
 from .frames.record import FrameRecord, no_such_split
 
 FORMAT, VERSION = "vit_backbone.token_folder", 1
@@ -45,15 +46,8 @@ def read_index(folder: Path) -> dict[str, Any]:
     return index
 
 
-def write_frame(path: Path, frame: Frame, patches: Sequence[Tensor], cls: Sequence[Tensor]) -> None:
-    """`frame` is as the ViT saw it, and the others are as in `StoredFrame`."""
-    tensors = {f"patches.{index}": x.half() for index, x in enumerate(patches)}
-    tensors |= {f"cls.{index}": x.half() for index, x in enumerate(cls)}
-    if not all(x.isfinite().all() for x in tensors.values()):
-        raise InputError(
-            f"The tokens of frame {frame.token} do not fit in half precision. Use other weights."
-        )
-    tensors |= {"intrinsics": frame.rig.intrinsics, "ego_from_camera": frame.rig.ego_from_camera}
+def describe(frame: Frame | FrameRecord) -> str:
+    """As JSON, all of a frame but its images and its cameras' matrices."""
     about = {
         "token": frame.token,
         "scene": frame.scene,
@@ -66,9 +60,21 @@ def write_frame(path: Path, frame: Frame, patches: Sequence[Tensor], cls: Sequen
         "ignored_boxes": vars(frame.ignored_boxes),
         "ignored_regions": frame.ignored_regions,
     }
+    return json.dumps(about, default=lambda array: array.tolist())
+
+
+def write_frame(path: Path, frame: Frame, patches: Sequence[Tensor], cls: Sequence[Tensor]) -> None:
+    """`frame` is as the ViT saw it, and the others are as in `StoredFrame`."""
+    tensors = {f"patches.{index}": x.half() for index, x in enumerate(patches)}
+    tensors |= {f"cls.{index}": x.half() for index, x in enumerate(cls)}
+    if not all(x.isfinite().all() for x in tensors.values()):
+        raise InputError(
+            f"The tokens of frame {frame.token} do not fit in half precision. Use other weights."
+        )
+    tensors |= {"intrinsics": frame.rig.intrinsics, "ego_from_camera": frame.rig.ego_from_camera}
     with atomic_path(path) as scratch:
         stored = {name: x.cpu().contiguous().clone() for name, x in tensors.items()}
-        save_file(stored, scratch, {"frame": json.dumps(about, default=lambda array: array.tolist())})
+        save_file(stored, scratch, {"frame": describe(frame)})
 
 
 @contextmanager
@@ -109,7 +115,12 @@ class StoredRecords(Sequence[StoredRecord]):
         index = read_index(self.folder)
         try:
             self.origin = TokenOrigin(
-                str(folder), index["weights"], index["fingerprint"], tuple(index["blocks"])
+                str(folder),
+                index["weights"],
+                index["fingerprint"],
+                tuple(index["blocks"]),
+                ViTSpec().changed(**index["spec"]),
+                index["speed"],
             )
             self.splits, self._indices, complete = index["splits"], range(index["frames"]), index["complete"]
         except (KeyError, TypeError) as error:
@@ -127,7 +138,7 @@ class StoredRecords(Sequence[StoredRecord]):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[own] for own in range(len(self))[index]]
+            return [self[position] for position in range(len(self))[index]]
         path = frame_path(self.folder, self._indices[index])
         with _opened(path) as file:
             about = json.loads(file.metadata()["frame"])

@@ -48,7 +48,9 @@ class _NumberEncoder(nn.Module):
     def forward(self, values: Tensor | Sequence[Tensor | None]) -> Tensor | list[Tensor | None]:
         if isinstance(values, Tensor):
             return self._encode(values)
-        return [None if own is None else self._encode(torch.as_tensor(own)[None])[0] for own in values]
+        return [
+            None if sample is None else self._encode(torch.as_tensor(sample)[None])[0] for sample in values
+        ]
 
     def _encode(self, values: Tensor) -> Tensor:
         weight = next(self.parameters())

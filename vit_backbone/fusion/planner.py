@@ -78,7 +78,7 @@ class Planner(nn.Module):
         """One frame's waypoints under each command, for one pass of the backbone."""
         count = len(commands)
         seen: dict[str, Stream] = {
-            name: [own[0]] * count for name, own in self._visual_streams([frame]).items()
+            name: [stream[0]] * count for name, stream in self._visual_streams([frame]).items()
         }
         return self._plan(seen, commands, [state] * count)
 

@@ -39,7 +39,8 @@ class TokenPooling(nn.Module):
 
         counts = squares(cameras.real[..., None].to(cameras.features.dtype)).sum(-2)
         grids = tuple(
-            tuple((-(-h // self.size), -(-w // self.size)) for h, w in own) for own in cameras.grids
+            tuple((-(-h // self.size), -(-w // self.size)) for h, w in sample_grids)
+            for sample_grids in cameras.grids
         )
         features = self._join(squares(cameras.features), counts)
         return replace(cameras, features=features, grids=grids, stride=cameras.stride * self.size)

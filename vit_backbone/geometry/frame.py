@@ -93,11 +93,11 @@ class Frame:
 
 def regions_by_camera(regions: Sequence[np.ndarray], rig: CameraRig) -> tuple[np.ndarray, ...]:
     """One array [R, 4] for each camera, also where no regions were given."""
-    if not any(len(own) for own in regions):
+    if not any(len(boxes) for boxes in regions):
         return (np.zeros((0, 4)),) * len(rig)
-    if len(regions) != len(rig) or any(len(own) and np.shape(own)[1:] != (4,) for own in regions):
+    if len(regions) != len(rig) or any(len(boxes) and np.shape(boxes)[1:] != (4,) for boxes in regions):
         raise InputError(f"ignored_regions must hold one array [R, 4] for each of the {len(rig)} cameras.")
-    return tuple(np.asarray(own, float).reshape(-1, 4) for own in regions)
+    return tuple(np.asarray(boxes, float).reshape(-1, 4) for boxes in regions)
 
 
 def check_sizes(images: Sequence[Tensor], rig: CameraRig) -> None:

@@ -95,8 +95,8 @@ class CameraRig:
     def rays(self, camera: int, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """A camera's centre [3] and unit rays [..., 3] through pixels [..., 2], in the ego frame."""
         pixels = pixels.to(torch.promote_types(pixels.dtype, torch.float32))
-        own = stack_rigs([self.select([range(len(self))[camera]])], pixels.device, pixels.dtype)
-        return own.origins[0, 0], own.rays(pixels.reshape(-1, 2)).view(*pixels.shape[:-1], 3)
+        single = stack_rigs([self.select([range(len(self))[camera]])], pixels.device, pixels.dtype)
+        return single.origins[0, 0], single.rays(pixels.reshape(-1, 2)).view(*pixels.shape[:-1], 3)
 
     def select(self, cameras: Sequence[int | str]) -> "CameraRig":
         """The rig of these cameras, by index or name, in this order."""

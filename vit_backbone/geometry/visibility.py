@@ -37,12 +37,16 @@ def sees_all_round(rig: CameraRig) -> bool:
 def in_regions(rig: CameraRig, regions: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
     """[K]: whether half of each box's outline in some camera lies in one of that camera's regions [R, 4]."""
     covered = np.zeros(len(values), bool)
-    if not any(len(own) for own in regions):
+    if not any(len(camera_regions) for camera_regions in regions):
         return covered
-    for own, pixels, visible in zip(regions, *_project(rig, values)):
+    for camera_regions, pixels, visible in zip(regions, *_project(rig, values)):
         seen = visible.any(1)
         shown = np.where(visible[seen, :, None], pixels[seen], np.nan)
         low, high = np.nanmin(shown, 1)[:, None] - 0.5, np.nanmax(shown, 1)[:, None] + 0.5
-        shared = (np.minimum(high, own[:, 2:]) - np.maximum(low, own[:, :2])).clip(0).prod(-1)
+        shared = (
+            (np.minimum(high, camera_regions[:, 2:]) - np.maximum(low, camera_regions[:, :2]))
+            .clip(0)
+            .prod(-1)
+        )
         covered[seen] |= (shared >= _COVERED * (high - low).prod(-1)).any(1)
     return covered

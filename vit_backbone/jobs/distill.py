@@ -49,7 +49,7 @@ def distill(
         raise InputError("--speed must skip some work, as fast or 0.5 do.")
     _check_output(Path(output), weights)
     train, held = _images(folder)
-    teacher, student = (ViT.from_pretrained(weights, speed=own).to(device) for own in ("exact", speed))
+    teacher, student = (ViT.from_pretrained(weights, speed=mode).to(device) for mode in ("exact", speed))
     generator = torch.Generator().manual_seed(0)
 
     def cosine(path: Path, vary: bool = False) -> Tensor:

@@ -38,7 +38,7 @@ def _grids(images: Sequence[Tensor], vit: ViT) -> list[Grid]:
     rows = [
         min(max(round(math.sqrt(count * image.shape[1] / image.shape[2])), 1), int(count)) for image in images
     ]
-    return [(own, max(int(count / own), 1)) for own in rows]
+    return [(height, max(int(count / height), 1)) for height in rows]
 
 
 def _stored(weights: Tensor, levels: int) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def _groups(vit: ViT, images: Sequence[Tensor]) -> list[Any]:
         if len({image.shape for image in images}) == 1
         else [i[None] for i in images]
     )
-    groups = [own.tolist() for batch in batches for own in vit(batch[None]).groups[0]]
+    groups = [image_groups.tolist() for batch in batches for image_groups in vit(batch[None]).groups[0]]
     vit.speed = "exact"
     return groups
 
@@ -100,7 +100,9 @@ def _reads(rig: CameraRig, patch: int) -> list[list[list[int]]]:
     for at, seen, (_, width) in zip(pixels, visible, rig.sizes):
         column, row = ((at + 0.5) // patch).long().unbind(-1)
         patches = row * (width // patch) + column
-        reads.append([own[landed].unique().tolist() for own, landed in zip(patches, seen)])
+        reads.append(
+            [camera_patches[landed].unique().tolist() for camera_patches, landed in zip(patches, seen)]
+        )
     return reads
 
 
@@ -132,7 +134,9 @@ def explore(
                 "grid": grid,
                 "picture": _picture(photo, len(photos)),
                 "tokens": packed((127 * F.normalize(tokens, p=math.inf, dim=1)).round().to(torch.int8)),
-                "attention": next(own for own in tries if len(own["steps"]) < _ATTENTION_BYTES / len(photos)),
+                "attention": next(
+                    encoded for encoded in tries if len(encoded["steps"]) < _ATTENTION_BYTES / len(photos)
+                ),
                 "rollout": _stored(rollout(attention)[:, spec.prefix_length :], 255),
                 "groups": groups,
             }
@@ -140,7 +144,7 @@ def explore(
     bev = None
     if isinstance(subject, Frame):
         bev, reads = _ground(subject, grids, spec.patch)
-        cameras = [camera | {"reads": own} for camera, own in zip(cameras, reads)]
+        cameras = [camera | {"reads": camera_reads} for camera, camera_reads in zip(cameras, reads)]
 
     pictures = {}
     for name, figure in plot_vit(vit, images[min(1, len(images) - 1)][None]).items():

@@ -75,7 +75,9 @@ def _is_image_of(image: Path, source: Path, box_layout: str | None) -> bool:
     except InputError:  # it can only be opened a split at a time, or has a fault that the command reports
         sources = []
         with suppress(InputError):
-            sources = [open_frames(source, split=own, box_layout=box_layout) for own in list_splits(source)]
+            sources = [
+                open_frames(source, split=split, box_layout=box_layout) for split in list_splits(source)
+            ]
     for records in sources:
         for index in range(len(records)):
             with suppress(InputError):

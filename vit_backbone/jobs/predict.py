@@ -97,16 +97,16 @@ def _load_model(request: Request) -> Any:
     return None
 
 
-def _predict_on_frames(own: BEVModel | Planner | None, request: Request) -> dict[str, Any]:
+def _predict_on_frames(trained: BEVModel | Planner | None, request: Request) -> dict[str, Any]:
     records = open_frames(request.source, split=request.split, box_layout=request.box_layout)
     chosen = range(len(records))[request.frame :][: request.limit or (None if request.frame is None else 1)]
     if not chosen:
         raise InputError(f"{request.source} has {len(records)} frames, so there is no frame {request.frame}.")
     if len(chosen) == 1:
         check_output(request.output / "predictions.png", ".png", request.source, (), request.box_layout)
-    model = None if isinstance(own, Planner) else (own or load_head()).to(request.device)
-    planner: Any = request.turn and ((own or load_head(DEMO_PLANNER)).to(request.device), request.turn)
-    notice = "" if own else DEMO_NOTICE
+    model = None if isinstance(trained, Planner) else (trained or load_head()).to(request.device)
+    planner: Any = request.turn and ((trained or load_head(DEMO_PLANNER)).to(request.device), request.turn)
+    notice = "" if trained else DEMO_NOTICE
     return predict_frames(model, planner, records, chosen, request.output, request.threshold, notice)
 
 
@@ -132,7 +132,7 @@ def _each_image(
     output: Path,
     draw: Callable[[np.ndarray, Path, dict], None] | None = None,
 ) -> dict[str, Any]:
-    """An image that cannot be read or run is skipped and listed, unless they all are."""
+    """An image that cannot be read or run is skipped and listed, unless they all are. So is a picture."""
     paths = find_images(source) if source.is_dir() else [source]
     if not paths:
         raise InputError(f"{source} and its subfolders hold no images. Give a folder that does.")
@@ -141,12 +141,11 @@ def _each_image(
         try:
             rgb = read_image(path)
             found = _run_on(describe, rgb, path)
+            images.append({"image": str(path)} | found)
+            if draw is not None:
+                draw(rgb, path, found)
         except InputError as error:
             skipped.append(str(error))
-            continue
-        if draw is not None:
-            draw(rgb, path, found)
-        images.append({"image": str(path)} | found)
     if not images:
         others = f"None of the {len(paths)} images in {source} could be used. " if len(paths) > 1 else ""
         raise InputError(f"{others}{skipped[0]}")

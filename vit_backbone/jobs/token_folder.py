@@ -1,10 +1,11 @@
 """Writing the tokens of a whole source of frames, resumably."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,10 @@ def _encode(vit: ViT, blocks: Sequence[int], frame: Frame) -> tuple[list[Tensor]
 
 def _identity(record: FrameRecord) -> bytes:
     """Changes with a frame's labels, calibration or image files, and not with where its source lies."""
-    arrays = (record.rig.intrinsics.numpy(), record.rig.ego_from_camera.numpy(), record.annotations.values)
     record.check_images()
     images = [(path.name, path.stat().st_size) for path in record.paths]
-    text = repr((record.token, record.scene, record.seconds, images, record.annotations.labels.tolist()))
-    return hashlib.sha256(text.encode() + b"".join(array.tobytes() for array in arrays)).digest()
+    matrices = [record.rig.intrinsics.tolist(), record.rig.ego_from_camera.tolist()]
+    return hashlib.sha256(repr((token_folder.describe(record), matrices, images)).encode()).digest()
 
 
 def _splits(path: str, identities: list[bytes], open_split: Callable[[str], Sequence[FrameRecord]]) -> dict:
@@ -92,6 +92,7 @@ def save_token_folder(
     vit, blocks = recipe.vit, check_blocks(recipe.blocks, recipe.vit.spec)
     settings = {
         "fingerprint": fingerprint(vit),
+        "spec": json.loads(json.dumps(asdict(vit.spec))),
         "blocks": blocks,
         "speed": vit.speed,
         "size": list(recipe.size),
@@ -106,23 +107,27 @@ def save_token_folder(
     )
     index = {"format": token_folder.FORMAT, "version": token_folder.VERSION, "weights": recipe.weights}
     index |= settings | {"patch": vit.spec.patch, "frames": len(records), "splits": splits}
-    folder.mkdir(parents=True, exist_ok=True)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", timeout=0):
             missing = [
-                own for own in range(len(records)) if not token_folder.frame_path(folder, own).exists()
+                number
+                for number in range(len(records))
+                if not token_folder.frame_path(folder, number).exists()
             ]
             write_json(folder / token_folder.INDEX_NAME, index | {"complete": not missing}, indent=None)
-            for own in tqdm(missing, "Encoding frames", len(records), initial=len(records) - len(missing)):
-                frame = recipe.prepare(records[own].load())
+            for number in tqdm(missing, "Encoding frames", len(records), initial=len(records) - len(missing)):
+                frame = recipe.prepare(records[number].load())
                 token_folder.write_frame(
-                    token_folder.frame_path(folder, own), frame, *_encode(vit, blocks, frame)
+                    token_folder.frame_path(folder, number), frame, *_encode(vit, blocks, frame)
                 )
             write_json(folder / token_folder.INDEX_NAME, index | {"complete": True}, indent=None)
     except Timeout as error:
         raise InputError(
             f"Another command is writing {folder}. Wait for it, or choose another -o."
         ) from error
+    except OSError as error:
+        raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another -o.") from error
     warning = aspect_warning(records[0].rig, recipe.size) if recipe.resize == "stretch" else ""
     return {"output": str(folder), "frames": len(records), "written": len(missing), "warning": warning}
 

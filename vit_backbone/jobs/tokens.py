@@ -20,7 +20,7 @@ def scaled(frame: Frame, size: tuple[int, int], keep_aspect: bool, pad: bool = F
     factors = [min(size[0] / height, size[1] / width) for height, width in frame.rig.sizes]
     sizes = [(max(round(h * by), 1), max(round(w * by), 1)) for (h, w), by in zip(frame.rig.sizes, factors)]
     largest = max(height for height, _ in sizes), max(width for _, width in sizes)
-    return frame.edited([ImageEdit(own, largest if pad else own) for own in sizes])
+    return frame.edited([ImageEdit(new_size, largest if pad else new_size) for new_size in sizes])
 
 
 def aspect_warning(rig: CameraRig, size: tuple[int, int]) -> str:

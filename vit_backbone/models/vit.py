@@ -175,17 +175,17 @@ class ViT(Encoder):
         with atomic_path(target) as scratch:
             save_file({key: value.cpu().contiguous() for key, value in self.state_dict().items()}, scratch)
 
-    def _own_state(self) -> State:
+    def _tensors(self) -> State:
         return {without_wrappers(key): value for key, value in self.state_dict().items() if key != SPEC_KEY}
 
     def _check_state(self, state: State, source: str) -> None:
-        own = self._own_state()
+        expected = self._tensors()
         faults = {
-            "missing": [key for key in own if key not in state],
-            "left-over": [key for key in state if key not in own],
+            "missing": [key for key in expected if key not in state],
+            "left-over": [key for key in state if key not in expected],
             "misshapen": [
                 f"{key} ({list(state[key].shape)} for {list(value.shape)})"
-                for key, value in own.items()
+                for key, value in expected.items()
                 if key in state and state[key].shape != value.shape
             ],
         }
@@ -211,16 +211,18 @@ class ViT(Encoder):
             self._match_spec(spec, source)
             state = self._match_adapters(state, lora_scale, source)
             self._check_state(state, source)
-        own = {without_wrappers(key): key for key in self.state_dict()}  # a block may be compiled here too
-        state_dict.update({prefix + own.get(key, key): value for key, value in state.items()})
+        model_keys = {
+            without_wrappers(key): key for key in self.state_dict()
+        }  # a block may be compiled here too
+        state_dict.update({prefix + model_keys.get(key, key): value for key, value in state.items()})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _match_spec(self, stored: ViTSpec, source: str) -> None:
         # The first release ran some of timm's CLIP weights with exact GELU. What it trained needs that still.
         keeps_gelu = stored.input_norm and (stored.activation, self.spec.activation) == ("gelu", "quick_gelu")
         spec = self.spec.changed(activation="gelu") if keeps_gelu else self.spec
-        theirs, own = asdict(stored), asdict(spec)
-        if different := [f"{k}={theirs[k]}" for k in own if theirs[k] != own[k] and k not in _ADJUSTABLE]:
+        theirs, ours = asdict(stored), asdict(spec)
+        if different := [f"{k}={theirs[k]}" for k in ours if theirs[k] != ours[k] and k not in _ADJUSTABLE]:
             raise InputError(
                 f"{source} is another model, with {some(different)}. "
                 "Build this one from the weights that the checkpoint was trained from."
@@ -232,9 +234,9 @@ class ViT(Encoder):
 
     def _match_adapters(self, state: State, lora_scale: float | None, source: str) -> State:
         """A state with the same function, and this model's adapters: the stored ones if they are alike."""
-        own = self._own_state()
-        theirs, ours = ({k: v.shape for k, v in each.items() if is_adapter(k)} for each in (state, own))
+        expected = self._tensors()
+        theirs, ours = ({k: v.shape for k, v in each.items() if is_adapter(k)} for each in (state, expected))
         if (lora_scale, theirs) == (self._lora_scale, ours):
             return state
         plain = state if lora_scale is None else merge_adapters(state, lora_scale, source)
-        return plain if self._lora_scale is None else with_idle_adapters(plain, own)
+        return plain if self._lora_scale is None else with_idle_adapters(plain, expected)

@@ -13,11 +13,13 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..geometry.frame import Frame, ImageEdit, regions_by_camera
 from ..internals import weights_stamp
+from ..vit.spec import ViTSpec
 from ..weights.native import SPEC_KEY
 from ..weights.sources import without_wrappers
 from .backbones import ImageBackbone, ViTFeatures
 from .cache import FrozenBackbone
 
+_SAME_PATCHES = ("drop_path", "pool")  # fields of the spec that do not change them
 _fingerprints: WeakKeyDictionary[nn.Module, tuple[list, str]] = WeakKeyDictionary()
 
 
@@ -39,6 +41,8 @@ class TokenOrigin(NamedTuple):
     weights: str  # the name that they were loaded by
     fingerprint: str
     blocks: tuple[int, ...]  # counted from the first
+    spec: ViTSpec
+    speed: str | float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +91,16 @@ class StoredFrame(Frame):
                 f"{origin.folder} holds tokens of {origin.weights}, and this backbone has other weights. "
                 "Load those weights, in float32, or write the tokens again with these."
             )
+        ours, theirs = vars(inner.vit.spec), vars(origin.spec)
+        if changed := [
+            f"{key}={theirs[key]}" for key in ours if ours[key] != theirs[key] and key not in _SAME_PATCHES
+        ]:
+            raise InputError(
+                f"{origin.folder} holds tokens of a ViT with {', '.join(changed)}. Build this one alike."
+            )
+        if inner.vit.speed != origin.speed:
+            message = f"{origin.folder} holds tokens made at speed={origin.speed!r}, not {inner.vit.speed!r}."
+            warnings.warn(message, stacklevel=2)
         wanted = [block % inner.vit.spec.depth for block in inner.blocks]
         if not set(wanted) <= set(origin.blocks):
             raise InputError(
@@ -95,4 +109,6 @@ class StoredFrame(Frame):
             )
         if inner.training and torch.is_grad_enabled() and any(p.requires_grad for p in inner.parameters()):
             warnings.warn("The ViT cannot learn from stored tokens. Freeze it, or give images.", stacklevel=2)
-        return [torch.cat([own[origin.blocks.index(block)] for block in wanted], -1) for own in self.patches]
+        return [
+            torch.cat([camera[origin.blocks.index(block)] for block in wanted], -1) for camera in self.patches
+        ]

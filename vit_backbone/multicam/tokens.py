@@ -37,8 +37,10 @@ class CameraTokens:
     ) -> "CameraTokens":
         """From a map [rows, columns, dim] for each sample and camera."""
         slots = max(map(len, maps))
-        grids = tuple((*((len(m), m.shape[1]) for m in own), *[(0, 0)] * (slots - len(own))) for own in maps)
-        features = into_slots([m[None] for own in maps for m in own], grids)
+        grids = tuple(
+            (*((len(m), m.shape[1]) for m in sample), *[(0, 0)] * (slots - len(sample))) for sample in maps
+        )
+        features = into_slots([m[None] for sample in maps for m in sample], grids)
         cameras = None if rigs is None else stack_rigs(rigs, features.device)
         return cls(features, grids, stride, cameras, None if rigs is None else list(rigs))
 
@@ -111,7 +113,7 @@ def into_slots(batches: Sequence[Tensor], grids: Grids, slots: Sequence[int] | N
 
     `slots` gives each map's place, counted through all samples. By default they fill the cameras in order.
     """
-    flat = [grid for own in grids for grid in own]
+    flat = [grid for sample in grids for grid in sample]
     rows, columns = map(max, zip(*flat))
     padded = [
         x

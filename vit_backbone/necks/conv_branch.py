@@ -38,7 +38,9 @@ class ConvBranch(ResNetStem):
     def __init__(self, spec: ConvBranchSpec, stride: int, mean: RGB, std: RGB) -> None:
         super().__init__("resnet18", stride)
         self.stride = stride
-        self.channels = {own: 16 * own for own in CONV_STRIDES if own <= stride}
+        self.channels = {
+            stage_stride: 16 * stage_stride for stage_stride in CONV_STRIDES if stage_stride <= stride
+        }
         if spec.pretrained is not None:
             self.load_resnet(read_checkpoint(spec.pretrained).state, spec.pretrained)
         stem_parts = 4

@@ -126,7 +126,7 @@ class FeatureMaps(nn.Module):
         assert self.conv_branch is not None
         conv, tokens = self.conv_branch.maps(images, sizes), self._tokens(images, sizes).permute(0, 3, 1, 2)
         strides = [cast(MixedLevel, level).source_strides for level in self.levels]
-        return [[conv[own[0]], tokens][: len(own)] for own in strides]
+        return [[conv[read[0]], tokens][: len(read)] for read in strides]
 
     def _tokens(self, images: Tensor, sizes: Tensor | None) -> Tensor:
         """The chosen blocks' patches side by side: [batch, rows, columns, blocks * width]."""

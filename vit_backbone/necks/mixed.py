@@ -47,10 +47,12 @@ class Standardize(nn.Module):
                 else (values * real[..., None]).sum((0, 1, 2)) / real.sum()
             )
 
+        def move(statistic: Tensor, value: Tensor) -> None:  # a step that overflowed in float16 is left out
+            statistic.lerp_(value.where(value.isfinite(), statistic), self.steps.to(x.dtype).reciprocal())
+
         self.steps += 1
-        share = self.steps.to(x.dtype).reciprocal()
-        self.mean.lerp_(average(x), share)
-        self.variance.lerp_(average((x - self.mean).square()), share)
+        move(self.mean, average(x))
+        move(self.variance, average((x - self.mean).square()))
 
 
 def restride(x: Tensor, sizes: Tensor | None, old: int, new: int) -> Tensor:

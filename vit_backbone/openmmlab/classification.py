@@ -70,7 +70,7 @@ class ViTClassifier(BaseModel):
 
     def forward(self, image: list[Tensor], label: list[int], mode: str = "tensor") -> Any:
         model = self.classifier
-        logits = model(model.vit.normalize([fit_image(own.cpu(), *model.fitting) for own in image]))
+        logits = model(model.vit.normalize([fit_image(pixels.cpu(), *model.fitting) for pixels in image]))
         if mode == "loss":
             return {"loss_class": F.cross_entropy(logits, upload(label, logits.device))}
         return [{"label": best} for best in logits.argmax(1).tolist()] if mode == "predict" else logits

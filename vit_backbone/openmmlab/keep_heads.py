@@ -93,34 +93,36 @@ class KeepHeads(Hook):
     def _load_old_backbone(self, state: State) -> nn.Module:
         backbone = revert_sync_batchnorm(MODELS.build(copy.deepcopy(self.old_backbone)))
         stored = {key.removeprefix(_PREFIX): value for key, value in state.items() if key.startswith(_PREFIX)}
-        own = _floats(backbone)
-        if lacking := [key for key in own if key not in stored or stored[key].shape != own[key].shape]:
+        tensors = _floats(backbone)
+        if lacking := [
+            key for key in tensors if key not in stored or stored[key].shape != tensors[key].shape
+        ]:
             raise InputError(
                 f"{self.checkpoint} lacks the old backbone's {some([_PREFIX + key for key in lacking])}. "
                 "Give a checkpoint of the config that was swapped."
             )
-        backbone.load_state_dict({key: stored[key] for key in own}, strict=False)
+        backbone.load_state_dict({key: stored[key] for key in tensors}, strict=False)
         backbone.eval()
         return backbone
 
     def _load_heads(self, model: nn.Module, state: State) -> list[str]:
         """Returns a report of what was loaded, and what was not."""
-        own = {key: value for key, value in _floats(model).items() if not key.startswith(_PREFIX)}
-        loaded = [key for key in own if key in state and state[key].shape == own[key].shape]
+        tensors = {key: value for key, value in _floats(model).items() if not key.startswith(_PREFIX)}
+        loaded = [key for key in tensors if key in state and state[key].shape == tensors[key].shape]
         if not loaded:
             raise InputError(
                 f"{self.checkpoint} holds no neck or head of this model. Give a whole trained model."
             )
         for key in loaded:
-            own[key].copy_(state[key])
+            tensors[key].copy_(state[key])
         parts = Counter(key.partition(".")[0] for key in loaded)
         report = [
             f"loaded from {self.checkpoint}: " + ", ".join(f"{k} ({n} tensors)" for k, n in parts.items())
         ]
         faults = {
-            "did not load, as their shapes differ (another number of classes?)": own.keys()
+            "did not load, as their shapes differ (another number of classes?)": tensors.keys()
             & state.keys() - {*loaded},
-            "did not load, as the checkpoint lacks them": own.keys() - state.keys(),
+            "did not load, as the checkpoint lacks them": tensors.keys() - state.keys(),
             "has no use for": {
                 k for k in state.keys() - model.state_dict().keys() if not k.startswith(_PREFIX)
             },
@@ -133,7 +135,7 @@ class KeepHeads(Hook):
         for index in _spread(len(loader.dataset), count):
             batch = loader.collate_fn([loader.dataset[index]])
             new, old = (
-                own(copy.deepcopy(batch), False)["inputs"] for own in (preprocessor, old_preprocessor)
+                prepare(copy.deepcopy(batch), False)["inputs"] for prepare in (preprocessor, old_preprocessor)
             )
             height, width = unpadded_sizes(new)[0].tolist()
             yield new[..., :height, :width], old

@@ -25,9 +25,9 @@ def fit_names(checkpoint: dict[str, Any], model: torch.nn.Module) -> dict[str, A
 
     Returns the tensors, which are then also the checkpoint's `state_dict`.
     """
-    own = {_plain(key): key for key in model.state_dict()}
+    model_keys = {_plain(key): key for key in model.state_dict()}
     stored = checkpoint.get("state_dict", checkpoint)
-    state: Any = OrderedDict((own.get(_plain(str(k)), _plain(str(k))), v) for k, v in stored.items())
+    state: Any = OrderedDict((model_keys.get(_plain(str(k)), _plain(str(k))), v) for k, v in stored.items())
     # Layers keep the version of their format here, and rename their keys if they do not find it.
     versions = getattr(stored, "_metadata", {})
     state._metadata = {_plain(f"{name}.").removesuffix("."): version for name, version in versions.items()}
@@ -40,16 +40,16 @@ def fit_names(checkpoint: dict[str, Any], model: torch.nn.Module) -> dict[str, A
 
 def count_matches(state: dict[str, Any], model: torch.nn.Module, source: str) -> tuple[int, int]:
     """How many of the model's tensors `state` holds, and how many there are. None is an error."""
-    own = {k: v for k, v in model.state_dict().items() if torch.is_tensor(v) and v.is_floating_point()}
-    matches = sum(getattr(state.get(key), "shape", None) == value.shape for key, value in own.items())
+    tensors = {k: v for k, v in model.state_dict().items() if torch.is_tensor(v) and v.is_floating_point()}
+    matches = sum(getattr(state.get(key), "shape", None) == value.shape for key, value in tensors.items())
     if not matches:
         raise InputError(
             f"No tensor of {source} has a name and a shape that the model has, so nothing would be loaded. "
             f"Its names start with {', '.join(list(state)[:2])}, and the model's with "
-            f"{', '.join(list(own)[:2])}. Give this model's checkpoint; a backbone's weights go in its "
+            f"{', '.join(list(tensors)[:2])}. Give this model's checkpoint; a backbone's weights go in its "
             "`pretrained` or `init_cfg`."
         )
-    return matches, len(own)
+    return matches, len(tensors)
 
 
 def load_strictly(model: torch.nn.Module, checkpoint: str) -> dict[str, Any]:

@@ -82,10 +82,10 @@ class WaypointPlanner(BaseModel):
     def forward(self, frame: list[Frame], drive: list[Drive], mode: str = "tensor") -> Any:
         if mode == "predict":
             paths = [self.planner.alternatives(f, COMMANDS, d.state) for f, d in zip(frame, drive)]
-            return [{"plans": dict(zip(COMMANDS, own.cpu().numpy()))} for own in paths]
-        paths = self.planner(frame, [own.command for own in drive], [own.state for own in drive])
+            return [{"plans": dict(zip(COMMANDS, by_command.cpu().numpy()))} for by_command in paths]
+        paths = self.planner(frame, [sample.command for sample in drive], [sample.state for sample in drive])
         if mode == "loss":
-            truth = torch.from_numpy(np.array([own.waypoints for own in drive]))
+            truth = torch.from_numpy(np.array([sample.waypoints for sample in drive]))
             return {"loss_path": (paths - truth.to(paths)).abs().mean()}
         return paths
 

@@ -81,8 +81,8 @@ class SafeRunner(DeviceRunner):
         """A checkpoint holds the path of the best one so far, which mmengine deletes once it is beaten."""
         for key, path in list(self.message_hub.runtime_info.items()):
             if key.startswith("best_ckpt") and path and "://" not in path:
-                own = self.folder.checkpoint_folder / Path(path).name
-                self.message_hub.update_info(key, os.path.abspath(own))
+                here = self.folder.checkpoint_folder / Path(path).name
+                self.message_hub.update_info(key, os.path.abspath(here))
 
     def _set_aside(self) -> None:
         if self.resume_from and "://" in self.resume_from:

@@ -37,7 +37,7 @@ class WorkFolder:
         self.path = Path(path)
         self.checkpoint_folder = Path(checkpoint_folder or path)
         templates = [*_USUAL_NAMES, *([name_template] if name_template else [])]
-        self._names = [r"(\d+)".join(map(re.escape, re.split(r"\{.*?\}", own))) for own in templates]
+        self._names = [r"(\d+)".join(map(re.escape, re.split(r"\{.*?\}", pattern))) for pattern in templates]
 
     def create(self) -> None:
         with _writing_in(self.path):
@@ -79,8 +79,8 @@ class WorkFolder:
         named = self._pointer()
         if "://" in named:
             return named
-        if (own := self.checkpoint_folder / Path(named).name).is_file():
-            return str(own)
+        if (here := self.checkpoint_folder / Path(named).name).is_file():
+            return str(here)
         if found := self.checkpoints(best=False):
             return str(max(found, key=lambda path: (found[path], path.stat().st_mtime_ns)))
         if named and Path(named).is_file():

@@ -18,12 +18,14 @@ def _font_files() -> Iterator[str]:
     """matplotlib's own font, then the upright fonts of this computer."""
     import matplotlib
 
-    own = Path(matplotlib.get_data_path())
-    yield str(own / "fonts" / "ttf" / "DejaVuSans.ttf")
+    matplotlib_data = Path(matplotlib.get_data_path())
+    yield str(matplotlib_data / "fonts" / "ttf" / "DejaVuSans.ttf")
     from matplotlib.font_manager import fontManager
 
     upright = {font.fname for font in fontManager.ttflist if font.style == "normal" and font.weight == 400}
-    yield from sorted(p for p in upright if not Path(p).is_relative_to(own) and "LastResort" not in p)
+    yield from sorted(
+        p for p in upright if not Path(p).is_relative_to(matplotlib_data) and "LastResort" not in p
+    )
 
 
 @lru_cache(1024)

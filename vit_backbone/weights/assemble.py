@@ -59,9 +59,9 @@ def _position_table(tensors: Tensors) -> Tensor:
 
 def _prefix_positions(tensors: Tensors, spec: ViTSpec, description: Description) -> list[int]:
     """How many rows of the table may belong to prefix tokens."""
-    own = int(spec.cls_token) + ("distillation" in tensors.names)
+    with_positions = int(spec.cls_token) + ("distillation" in tensors.names)
     without = [0] if spec.layer_scale or description.likely_grid else []  # as in DeiT-III and FlexiViT
-    return list(dict.fromkeys([own, *without, spec.prefix_length]))
+    return list(dict.fromkeys([with_positions, *without, spec.prefix_length]))
 
 
 def assemble(tensors: Tensors, spec: ViTSpec, description: Description) -> State:

@@ -46,6 +46,6 @@ def decode_spec(encoded: Tensor, source: str) -> tuple[ViTSpec, float | None]:
 
 def read_native(state: State, prefix: str, source: str) -> tuple[ViTSpec, State]:
     """The ViT under `prefix`, with any adapters merged."""
-    own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
-    spec, lora_scale = decode_spec(own.pop(SPEC_KEY), source)
-    return spec, own if lora_scale is None else merge_adapters(own, lora_scale, source)
+    tensors = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+    spec, lora_scale = decode_spec(tensors.pop(SPEC_KEY), source)
+    return spec, tensors if lora_scale is None else merge_adapters(tensors, lora_scale, source)

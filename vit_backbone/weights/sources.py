@@ -34,7 +34,7 @@ class Checkpoint:
         """The keys that lead to the trained model, where the file follows a convention."""
         path = ""
         for key in _USUAL_KEYS:
-            if any(own.startswith(f"{path}{key}.") for own in self.states):
+            if any(keys.startswith(f"{path}{key}.") for keys in self.states):
                 path += f"{key}."
         return path
 

@@ -54,7 +54,9 @@ def _from_config(
 ) -> Description:
     config = checkpoint.config
     name, pretrained = str(config["architecture"]), config.get("pretrained_cfg", {})
-    named = [key for key, own in FAMILIES.items() if own.timm and re.fullmatch(rf"({own.timm})(_\d+)?", name)]
+    named = [
+        key for key, entry in FAMILIES.items() if entry.timm and re.fullmatch(rf"({entry.timm})(_\d+)?", name)
+    ]
     if not named:
         raise InputError(
             f"{checkpoint.name}: timm architecture {name!r} is not supported. "

@@ -72,7 +72,7 @@ def _encoder_config(checkpoint: Checkpoint, prefix: str) -> tuple[str, dict[str,
         return kind or "", whole.get("vision_config") or whole
     found = dict(_nested_encoders(whole))
     if len(found) > 1:  # DepthPro's patch_model_config describes the tensors under patch_encoder
-        found = {key: own for key, own in found.items() if key.partition("_")[0] in prefix}
+        found = {key: tower for key, tower in found.items() if key.partition("_")[0] in prefix}
     if len(found) != 1:
         raise InputError(
             f"{checkpoint.name} is a {kind!r} model, and its config.json does not describe the ViT under "

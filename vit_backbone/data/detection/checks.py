@@ -52,8 +52,8 @@ def shared_images(splits: dict[str, Split]) -> dict[tuple[str, str], list[tuple[
             copies[hashlib.sha256(path.read_bytes()).digest()][name].append(path)
         for paths, (first, second) in itertools.product(copies.values(), shared):
             if first in paths and second in paths:
-                own = set(paths[first])
-                shared[first, second] += [(p if p in own else paths[first][0], p) for p in paths[second]]
+                in_first = set(paths[first])
+                shared[first, second] += [(p if p in in_first else paths[first][0], p) for p in paths[second]]
     return shared
 
 

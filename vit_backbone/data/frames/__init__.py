@@ -38,8 +38,8 @@ def open_frames(
     elif _is_kitti(path):
         source = kitti.Kitti(path, split)
     elif path.is_dir():
-        if split is not None and (own := infos.split_files(path).get(split)):
-            return open_frames(own, box_layout=box_layout)
+        if split is not None and (split_file := infos.split_files(path).get(split)):
+            return open_frames(split_file, box_layout=box_layout)
         if (found := _only(_source_files(path))) is None:
             raise InputError(
                 f"{path} holds no nuScenes tables, info file (.pkl), rig file (.yaml) or KITTI folders "

@@ -67,7 +67,7 @@ def _check_labels(record: FrameRecord) -> None:
 def _shared_images(record: FrameRecord) -> Iterator[Doubt]:
     for path, count in Counter(record.paths).items():
         if count > 1:
-            names = " and ".join(name for name, own in zip(record.rig.names, record.paths) if own == path)
+            names = " and ".join(name for name, image in zip(record.rig.names, record.paths) if image == path)
             yield "shared image", f"{names} have the same image, {path}. Give each camera its own images."
 
 

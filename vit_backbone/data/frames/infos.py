@@ -164,7 +164,11 @@ class InfoFile(FrameSource):
         """Stored paths are bare names, or relative to a folder that the file's author worked in."""
         given, folder = Path(stored.replace("\\", "/")), self.path.parent
         subfolders = list(self._subfolders(camera))
-        candidates = [folder / given, *(folder / own / given.name for own in [*subfolders, ""]), given]
+        candidates = [
+            folder / given,
+            *(folder / subfolder / given.name for subfolder in [*subfolders, ""]),
+            given,
+        ]
         if self.dataset == "waymo" and len(given.parts) == 1:  # all five cameras' images have this name
             candidates = candidates[1:-2]
         for candidate in candidates:
@@ -180,9 +184,9 @@ class InfoFile(FrameSource):
                 yield f"{version}/images"
             yield from (f"samples/{camera}", "images")
             return
-        own = _IMAGE_FOLDERS[self.dataset].get(camera, camera)
+        folder_name = _IMAGE_FOLDERS[self.dataset].get(camera, camera)
         if "_infos_test" in self.path.stem:  # KITTI's test images have the same names as its training images
-            yield from (f"testing/{own}", f"testing_3d_camera_only_detection/{own}")
+            yield from (f"testing/{folder_name}", f"testing_3d_camera_only_detection/{folder_name}")
         else:
-            yield f"training/{own}"
-        yield own
+            yield f"training/{folder_name}"
+        yield folder_name

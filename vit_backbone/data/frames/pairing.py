@@ -65,10 +65,12 @@ def _written_time(path: Path) -> float:
 def _counters(*cameras: Sequence[Path]) -> list[np.ndarray | None]:
     """What always rises in each camera's names: the time of day, or else the last such number."""
     times = [list(map(_written_time, paths)) for paths in cameras]
-    ticking = any(np.ptp(np.floor(own)) > 0 for own in times)  # or else it is when a recording began
+    ticking = any(
+        np.ptp(np.floor(camera_times)) > 0 for camera_times in times
+    )  # or else it is when a recording began
     return [
-        _first_rising([*([own] if ticking else []), *_changing_numbers(paths)])
-        for own, paths in zip(times, cameras)
+        _first_rising([*([camera_times] if ticking else []), *_changing_numbers(paths)])
+        for camera_times, paths in zip(times, cameras)
     ]
 
 

@@ -144,15 +144,15 @@ class RigFile(FrameSource):
         calibrations, regions, changed = {}, [], False
         for name, camera in self.cameras.items():
             with naming(f"cameras.{name}"):
-                own = fields(changes.get(name, {}), *CALIBRATION_KEYS, "ignored_regions")
+                overrides = fields(changes.get(name, {}), *CALIBRATION_KEYS, "ignored_regions")
                 regions.append(
-                    np.vstack([read_regions(part.get("ignored_regions")) for part in (camera, own)])
+                    np.vstack([read_regions(part.get("ignored_regions")) for part in (camera, overrides)])
                 )
-                if name in self.calibrations and not set(own) & set(CALIBRATION_KEYS):
+                if name in self.calibrations and not set(overrides) & set(CALIBRATION_KEYS):
                     calibrations[name] = self.calibrations[name]
                 else:  # only new intrinsics can go with an image of another size
-                    image = self.images[name][number if "intrinsics" in own else 0]
-                    calibrations[name], changed = read_calibration(camera | own, image), True
+                    image = self.images[name][number if "intrinsics" in overrides else 0]
+                    calibrations[name], changed = read_calibration(camera | overrides, image), True
         return self._checked_rig(calibrations) if changed or self.rig is None else self.rig, tuple(regions)
 
     def warnings(self) -> Iterator[str]:
@@ -187,17 +187,21 @@ class RigFile(FrameSource):
 
     def _folders(self) -> dict[str, list[Path]]:
         """A list of images is paired as its author meant, so only folders are in doubt."""
-        return {n: own for n, own in self.images.items() if not isinstance(self.cameras[n]["images"], list)}
+        return {
+            n: image_paths
+            for n, image_paths in self.images.items()
+            if not isinstance(self.cameras[n]["images"], list)
+        }
 
     def _slips(self) -> Iterator[tuple[list[int], str]]:
         """For each camera that is out of step with the first: in which frames, and the first wrong pair."""
         folders = list(self._folders().items())
-        for name, own in folders[1:]:
+        for name, other in folders[1:]:
             first_name, first = folders[0]
-            if places := out_of_step(first, own):
+            if places := out_of_step(first, other):
                 yield (
                     places,
-                    f"{first[places[0]].name} of {first_name} is paired with {own[places[0]].name} of "
+                    f"{first[places[0]].name} of {first_name} is paired with {other[places[0]].name} of "
                     f"{name}. Remove the images that only some cameras have, or give each camera's "
                     "`images` as a list.",
                 )

@@ -116,7 +116,7 @@ class Survey:
             )
         elif step < SHORTEST_GAP:
             yield f"{place}: frames are usually only {step:.3g} seconds apart. Check the unit of the times."
-        elif leaps := [(own, at) for own, at in self._steps if own > _LEAP * step]:
+        elif leaps := [(length, at) for length, at in self._steps if length > _LEAP * step]:
             yield (
                 f"{leaps[0][1]}: it comes {leaps[0][0]:,.6g} seconds after the frame before, where "
                 f"{step:.3g} is usual. Give all times in one unit, and name a scene for each recording."

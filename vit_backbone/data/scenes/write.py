@@ -73,10 +73,10 @@ def write_scenes(
     jobs = [(stream, number) for stream, count in (("train", train), ("val", val)) for number in range(count)]
     for stream, number in tqdm(jobs, "Generating scenes", delay=1, mininterval=2, file=sys.stderr):
         if not (part := done / f"{stream}-{number}.json").exists():
-            own: Tables = defaultdict(list)
+            scene_tables: Tables = defaultdict(list)
             start = 1_600_000_000 + 100 * number + 10_000_000 * STREAMS[stream]
-            _add_scene(own, root, Scene(seed, stream, number, frames, size), start)
-            write_json(part, own, indent=None)
+            _add_scene(scene_tables, root, Scene(seed, stream, number, frames, size), start)
+            write_json(part, scene_tables, indent=None)
         for name, rows in read_json(part).items():
             tables[name] += rows
         splits[stream].append(tables["scene"][-1]["name"])

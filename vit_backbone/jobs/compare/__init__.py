@@ -92,9 +92,9 @@ def _check_folder(folder: Path, settings: dict[str, Any]) -> None:
 
 def _report(folder: Path, runs: dict[str, list[Path]], data: str, seeds: Sequence[int]) -> dict[str, Any]:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    detectors = {name: comparison.TrainedDetector(own[0], data, device) for name, own in runs.items()}
+    detectors = {name: comparison.TrainedDetector(folders[0], data, device) for name, folders in runs.items()}
     truth = detectors["original"].truth
-    scores = {name: [read_json(run / "scores.json") for run in own] for name, own in runs.items()}
+    scores = {name: [read_json(run / "scores.json") for run in folders] for name, folders in runs.items()}
     rows = score_rows(scores, truth) | _costs(detectors, device)
     where = (
         torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
@@ -107,7 +107,7 @@ def _report(folder: Path, runs: dict[str, list[Path]], data: str, seeds: Sequenc
     changes = read_json(folder / _SETTINGS)["changes"]
     with atomic_path(folder / "comparison.md") as scratch:
         scratch.write_text(table := as_markdown(rows, caption, changes), encoding="utf-8")
-    curves = {name: [comparison.learning_curves(run) for run in own] for name, own in runs.items()}
+    curves = {name: [comparison.learning_curves(run) for run in folders] for name, folders in runs.items()}
     write_drawing(folder / "curves.png", draw_curves(curves))
     boxes = {name: detector.boxes for name, detector in detectors.items()}
     write_drawing(folder / "disagreements.jpg", draw_disagreements(truth, boxes, detectors["original"].paths))
@@ -132,6 +132,6 @@ def _costs(
         memory[name] = None if (activations := peak()) is None else (activations + 4 * parameters[name]) / 1e6
     return {
         "parameters, M": {name: [count / 1e6] for name, count in parameters.items()},
-        "latency, ms": {name: [1000 * statistics.median(own[1:])] for name, own in seconds.items()},
+        "latency, ms": {name: [1000 * statistics.median(times[1:])] for name, times in seconds.items()},
         "memory, MB": {name: [peak] for name, peak in memory.items()},
     }

@@ -53,9 +53,11 @@ def draw_disagreements(
     names = {category["id"]: category["name"] for category in truth["categories"]}
     objects, confident = (
         _by_image(truth["annotations"]),
-        {name: _by_image(own) for name, own in boxes.items()},
+        {name: _by_image(detections) for name, detections in boxes.items()},
     )
-    outcomes = {key: [outcome(objects[key], own[key]) for own in confident.values()] for key in paths}
+    outcomes = {
+        key: [outcome(objects[key], by_image[key]) for by_image in confident.values()] for key in paths
+    }
 
     def disagreement(key: Any) -> int:
         (found, false), (other_found, other_false) = outcomes[key]
@@ -70,8 +72,8 @@ def draw_disagreements(
             cv2.resize(image, size, interpolation=cv2.INTER_AREA),
             {f"labels: {Path(paths[key]).name}": real},
         )
-        for (name, own), (found, false) in zip(confident.items(), outcomes[key]):
-            panels[f"{name}: {len(found)} of {len(real)} found, {false} false"] = own[key]
+        for (name, by_image), (found, false) in zip(confident.items(), outcomes[key]):
+            panels[f"{name}: {len(found)} of {len(real)} found, {false} false"] = by_image[key]
         for caption, items in panels.items():
             corners = [scale * np.cumsum(np.reshape(item["bbox"], (2, 2)), 0).flatten() for item in items]
             drawn = [{"label": names[item["category_id"]], "box": box} for item, box in zip(items, corners)]

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...bev.model import BEVModel
 from ...errors import InputError
 from ...geometry.frame import Frame
 from ...models.vit import DEFAULT_WEIGHTS, ViT
 from ...trained import DEMO_NOTICE, load_head
+from ..load import load_model
 from . import export_backbone, export_bev, export_maps
 
 
@@ -19,6 +21,13 @@ def export_chosen(
     calibration_input: bool = False,
 ) -> tuple[dict[str, Any], str]:
     """A ViT, a 2D detector's maps, or with a `frame` a BEV model. Returns the report, and any notice."""
+    if (
+        checkpoint
+        and not config
+        and frame is not None
+        and isinstance(head := load_model(checkpoint), BEVModel)
+    ):
+        return export_bev(head, frame(), output, calibration_input), ""
     if bool(config) != bool(checkpoint):
         raise InputError("A trained model needs both --config and --checkpoint. For a ViT, use --weights.")
     if calibration_input and frame is None:

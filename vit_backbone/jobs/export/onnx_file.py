@@ -37,7 +37,7 @@ def _difference(name: str, found: dict[str, np.ndarray], wanted: dict[str, np.nd
         return np.inf
     if name in ("boxes", "labels"):  # equal scores may come in either order, and the last may drop out
         kept = wanted["scores"] > wanted["scores"][-1] + _TOLERANCE
-        ours, theirs = (np.c_[own["boxes"], own["labels"]] for own in (wanted, found))
+        ours, theirs = (np.c_[outputs["boxes"], outputs["labels"]] for outputs in (wanted, found))
         errors = np.abs(ours[kept, None] - theirs).max(2).min(1)
     else:
         errors = np.abs(ours - theirs)

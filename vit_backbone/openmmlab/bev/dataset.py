@@ -108,7 +108,7 @@ class FrameDataset(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Frame | None]:
         record = self.frames[index]
         before = predecessor(self.frames, index, record) if self.history else None
-        frames = [self._degraded(own.load()) for own in (record, before) if own is not None]
+        frames = [self._degraded(moment.load()) for moment in (record, before) if moment is not None]
         frames = self.augment(frames, self.image_size, np.random.default_rng(np.random.randint(2**31)))
         return {"frame": frames[0], "previous": frames[1] if before else None}
 

@@ -70,7 +70,7 @@ class BEVMetric(BaseMetric):
         metrics |= {f"AP_{name}": scores.per_class[name]["AP"] for name in scores.present}
         for name in scores.present:
             velocities = (truth.boxes.values[truth.boxes.labels == name, 7] for truth in truths)
-            keys = ("AOE", "AVE") if any(np.isfinite(own).any() for own in velocities) else ("AOE",)
+            keys = ("AOE", "AVE") if any(np.isfinite(speeds).any() for speeds in velocities) else ("AOE",)
             metrics |= {
                 f"{key}_{name}": value for key, value in scores.per_class[name].items() if key in keys
             }

@@ -1,6 +1,7 @@
 """Turn a config with any image backbone into one with a ViT."""
 
 import copy
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from pathlib import Path
 from ...errors import InputError
 from ...files import LIBRARY_PREFIXES, PathLike, atomic_path, shipped_configs
 from ...models.vit import DEFAULT_WEIGHTS, ViT
+from ...necks.conv_branch import DEFAULT_CONV_WEIGHTS
+from ...weights.hub import hub_folder
 from ..configs import custom_imports, difference, kind, load_config, locate_config, source, walk
 from ..internals import is_pure_python
 from .heads import keep_heads_hook
@@ -55,9 +58,10 @@ def swap(
     if Path(weights).expanduser().exists():
         weights = str(Path(weights).expanduser().resolve())
     spec = ViT.from_pretrained(weights).spec
+    offline = _without_branch_weights(required=keep_heads) if conv_branch else []
     try:
         hook = keep_heads_hook(new, checkpoint) if keep_heads else None
-        notes = swap_backbones(new, weights, spec.depth, conv_branch)
+        notes = offline + swap_backbones(new, weights, spec.depth, conv_branch and not offline)
         notes += drop_old_weights(new, keep_heads) + swap_normalisation(new, spec) + swap_recipe(new)
     except InputError as error:
         raise InputError(f"Cannot swap {config}: {error}") from error
@@ -78,8 +82,32 @@ def swap(
     else:
         lines, entries = [_HEADER, f"_base_ = {_base(config, original, target)}", ""], difference(old, new)
     lines += [f"{key} = {source(value, used=len(key) + 3)}" for key, value in entries.items()]
+    return notes + _write(target, "\n".join(lines) + "\n")
+
+
+def _without_branch_weights(required: bool) -> list[str]:
+    """A note if they cannot be had. With local ViT weights, a swap needs no network."""
+    try:
+        hub_folder(DEFAULT_CONV_WEIGHTS)
+    except InputError as error:
+        if required:
+            raise
+        return [
+            f"WARNING: the ViT runs alone, which learns more slowly than with a ResNet-18 beside it. {error}"
+        ]
+    return []
+
+
+def _write(target: Path, text: str) -> list[str]:
+    """An earlier swap's file may have been edited since, so it is kept if it differs."""
+    notes = []
+    if target.is_file() and (earlier := target.read_bytes()) != text.encode():
+        names = (target.with_name(f"{target.stem}_earlier_{number}.py") for number in itertools.count(1))
+        with atomic_path(kept := next(name for name in names if not name.exists())) as scratch:
+            scratch.write_bytes(earlier)
+        notes.append(f"The earlier {target.name} was different, and is kept as {kept.name}.")
     with atomic_path(target) as scratch:
-        scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        scratch.write_bytes(text.encode())
     return notes
 
 

@@ -41,8 +41,8 @@ def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]
     keys = {k: v for k, v in old_keys.items() if not BACKBONE_PART.search(k) or "pts_backbone" in k}
     cap = min(float(f"{HIGHEST_BACKBONE_RATE / peak_rate:.2g}"), 1.0)
     for slot in slots:
-        own = [rate.get("lr_mult", 1) for key, rate in old_keys.items() if names_whole(key, slot.key)]
-        if "conv_branch" in slot.owner[slot.key] and (mult := min([cap, *own])) != 1:
+        old_mults = [rate.get("lr_mult", 1) for key, rate in old_keys.items() if names_whole(key, slot.key)]
+        if "conv_branch" in slot.owner[slot.key] and (mult := min([cap, *old_mults])) != 1:
             keys[f"{slot.key}.conv_branch"] = {"lr_mult": mult}
         if cap != 1:
             keys[f"{slot.key}.levels"] = {"lr_mult": cap}
