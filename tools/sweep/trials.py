@@ -97,5 +97,5 @@ def _image_branch(model: dict, optimiser: dict | None) -> str:
     built, key = _build(model, optimiser), find_slots({"model": model})[0].key
     backbone, neck = getattr(built, key), getattr(built, key.replace("backbone", "neck"))
     maps = neck(backbone.requires_grad_()(torch.randn(1, 3, 128, 128)))
-    _backward(sum(level.mean() for level in maps), built)
+    _backward(torch.stack([level.mean() for level in maps]).sum(), built)
     return BRANCH_ALONE

@@ -128,7 +128,7 @@ class BEVCrossAttention(nn.Module):
     ) -> list[Sight]:
         """For one sample's maps [rows, columns, dim], the cells that each camera sees, and where."""
         tokens, sights = CameraTokens.from_maps([maps], [rig], stride), []
-        seen = project_pillars(tokens, self.grid, _stacked_depths(depths and [depths], tokens), step)
+        seen = project_pillars(tokens, self.grid, _stacked_depths([depths] if depths else None, tokens), step)
         for camera, view in enumerate(maps):
             cells, anchors, gate = (
                 field[seen.images == camera] for field in (seen.cells, seen.anchors, seen.gate)

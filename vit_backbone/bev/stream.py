@@ -49,6 +49,7 @@ class BEVStream:
         last = self._last
         if last is None or last.scene != frame.scene or frame.world_from_ego is None:
             return None
-        if None not in (last.seconds, frame.seconds) and not 0 < frame.seconds - last.seconds <= LONGEST_GAP:  # type: ignore[operator]
+        gap = None if last.seconds is None or frame.seconds is None else frame.seconds - last.seconds
+        if gap is not None and not 0 < gap <= LONGEST_GAP:
             return None
         return self.model.grid.align(last.grid, np.linalg.inv(last.world_from_ego) @ frame.world_from_ego)

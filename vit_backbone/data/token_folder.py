@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -142,14 +141,14 @@ class StoredRecords(Sequence[StoredRecord]):
         path = frame_path(self.folder, self._indices[index])
         with _opened(path) as file:
             about = json.loads(file.metadata()["frame"])
-            matrices = (file.get_tensor(name) for name in ("intrinsics", "ego_from_camera"))
+            intrinsics, poses = (file.get_tensor(name).numpy() for name in ("intrinsics", "ego_from_camera"))
             lenses = [Lens(*lens) for lens in about["lenses"]]
             return StoredRecord(
                 about["token"],
                 about["scene"],
                 about["seconds"],
                 (),
-                CameraRig(about["cameras"], *map(torch.Tensor.numpy, matrices), about["image_sizes"], lenses),  # type: ignore[call-arg, misc]
+                CameraRig(about["cameras"], intrinsics, poses, about["image_sizes"], lenses),
                 None if about["world_from_ego"] is None else np.array(about["world_from_ego"]),
                 Boxes.of(**about["annotations"]),
                 Boxes.of(**about["ignored_boxes"]),

@@ -57,7 +57,7 @@ class Recipe:
 @torch.no_grad()
 def _encode(vit: ViT, blocks: Sequence[int], frame: Frame) -> tuple[list[Tensor], list[Tensor]]:
     """Each camera's patches and CLS. Cameras of one size share a pass, as in `MultiCameraEncoder`."""
-    cameras, patches, cls = defaultdict(list), {}, {}
+    cameras, patches, cls = defaultdict(list), dict[int, Tensor](), dict[int, Tensor]()
     for camera, size in enumerate(frame.rig.sizes):
         cameras[size].append(camera)
     for group in cameras.values():

@@ -59,7 +59,8 @@ def swap_backbones(cfg: dict, weights: str, depth: int, conv_branch: bool) -> li
         stages = stages_of(
             old, scope_of(cfg, slot.owner_path), custom_imports(cfg), slot.key == "img_backbone"
         )
-        slot.owner[slot.key] = new = {"type": "ViTBackbone", "pretrained": weights, **_maps_keys(stages)}
+        new: dict = {"type": "ViTBackbone", "pretrained": weights, **_maps_keys(stages)}
+        slot.owner[slot.key] = new
         notes.append(
             f"{slot.name}: ViTBackbone({weights}) replaces {kind(old)} and its keys. It returns the same "
             f"maps: channels {list(stages.channels)} at strides {list(stages.strides)}."
