@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from ..tensors import concatenate, cpu_autocast_enabled, is_capturing
 from ..vit.block import Block
 from ..vit.context import AttentionContext
+from .bfloat16 import attention_by_products, suits_products
 from .sparse import SparseContext, sparse_attention
 
 _ATTENTION_ROWS = 1024  # small images go through attention together, up to about this many tokens
@@ -36,6 +37,9 @@ class FastBlock(Block):
     def attend(self, q: Tensor, k: Tensor, v: Tensor, context: AttentionContext) -> Tensor:
         if isinstance(context, SparseContext) and context.tiles is not None:
             return sparse_attention(q, k, v, context)
+        plain = context.key_bias is None and context.relative_bias is None and self.window == (0, 0)
+        if plain and suits_products(q):
+            return attention_by_products(q, k, v)
         if is_cpu_inference(self, q):
             k, v = k.contiguous(), v.contiguous()  # the kernel reads them once for each tile of queries
         return super().attend(q, k, v, context)

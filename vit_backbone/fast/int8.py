@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ..internals import int8_linear, pack_int8_weight, weights_stamp
 from ..vit.encoder import Encoder
-from .linear import X86, Kernels, QuickLinear, using_kernels
+from .cpu import X86
+from .linear import Kernels, QuickLinear, using_kernels
 
 # Kept outside the model, because packed weights can be neither copied nor pickled.
 _CACHE: WeakKeyDictionary[nn.Module, tuple[list, Kernels]] = WeakKeyDictionary()

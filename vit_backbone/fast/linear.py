@@ -1,6 +1,5 @@
 """A linear layer that takes the quickest CPU kernel."""
 
-import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,20 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from ..tensors import cpu_autocast_enabled, is_capturing
+from . import cpu
 
 Kernels = Mapping[nn.Module, Callable[[Tensor], Tensor]]
 
 
-def _is_intel() -> bool:
-    try:
-        with open("/proc/cpuinfo") as file:
-            return "GenuineIntel" in file.read(200)
-    except OSError:
-        return "Intel" in platform.processor()
-
-
-X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-PREFER_ONEDNN = X86 and not _is_intel()
+PREFER_ONEDNN = cpu.X86 and not cpu.INTEL
 _MIN_ROWS = 128  # below this, oneDNN's weight packing costs more than it saves
 _kernels: ContextVar[Kernels | None] = ContextVar("kernels", default=None)
 
