@@ -73,6 +73,15 @@ def test_bench_gives_every_library_the_same_weights(cli):
     assert results["image-0.6"]["cosine"] < results["fast"]["cosine"] < 1
 
 
+def test_bench_tunes_the_peers_and_names_the_processor(cli, monkeypatch):
+    monkeypatch.setattr("vit_backbone.fast.cpu.BFLOAT16", False)
+    peer, names = "openvino-throughput-transformers", ["openvino-near", "bf16-resnet50"]
+    run = cli("bench", "--size", "28x42", "--repeats", 1, "--only", peer, *names)["runs"][0]
+    assert run["baseline"] == peer and run["results"][peer]["cosine"] > 0.999 and run["processor"]
+    assert run["results"]["openvino-near"]["max_difference"] < 1e-3
+    assert "no bfloat16" in run["skipped"]["bf16-resnet50"]
+
+
 def test_bench_of_training_without_the_peers(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     run = cli("bench", "--size", "28x42", "--repeats", 1, "--train", "--only", "timm", "windows")["runs"][0]

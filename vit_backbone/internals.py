@@ -18,6 +18,10 @@ def weights_stamp(model: nn.Module) -> list[tuple[int, int]]:
     return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
 
 
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
 def as_constant(value: Any) -> Any:
     """Make torch.compile treat a number as a constant, and compile again when it changes."""
     if not is_capturing() or torch.jit.is_tracing():

@@ -1,4 +1,4 @@
-"""Time the encoder on six cameras beside timm, transformers, ONNX Runtime and ResNet-50."""
+"""Time the encoder on six cameras beside the stock model and ResNet-50, each at its best."""
 
 import argparse
 from typing import Any
@@ -12,7 +12,7 @@ _COLUMNS = {
     "speed-up": lambda row: f"{row['speedup']:.2f}",
     "peak MB": lambda row: "" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 1e6:.0f}",
     "of limit": lambda row: f"{row['matmul_share']:.0%}" if "matmul_share" in row else "",
-    "cosine": lambda row: f"{row['cosine']:.3f}" if "cosine" in row else "",
+    "cosine": lambda row: f"{row['cosine']:.4f}" if "cosine" in row else "",
     "5th pct": lambda row: f"{row['cosine_5th']:.3f}" if "cosine" in row else "",
     "max diff": lambda row: f"{row['max_difference']:.1e}" if "cosine" in row else "",
 }
@@ -37,13 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _print(result: dict[str, Any]) -> None:
     print(
-        f"{result['shape']} in {result['dtype']} on {result['device']}, {result['threads']} threads. "
+        f"{result['shape']} in {result['dtype']} on {result['processor']}, {result['threads']} threads. "
         f"The matrix-multiply limit is {result['matmul_rate'] / 1e9:.0f} GFLOP/s. "
         f"Speed-ups are over {result['baseline']}."
     )
-    print(f"{'':<22}", *(f"{title:>8}" for title in _COLUMNS))
+    print(f"{'':<32}", *(f"{title:>8}" for title in _COLUMNS))
     for name, row in result["results"].items():
-        print(f"{name:<22}", *(f"{cell(row):>8}" for cell in _COLUMNS.values()))
+        print(f"{name:<32}", *(f"{cell(row):>8}" for cell in _COLUMNS.values()))
     for name, reason in result["skipped"].items():
         print(f"{name} was skipped: {reason}")
 

@@ -7,6 +7,8 @@ import torch
 
 from ..data.frames import load_frame
 from ..data.frames.infos import BOX_LAYOUTS
+from ..fast.openvino.engine import ENGINES
+from ..fast.speed import NAMED_SPEEDS
 from ..geometry.frame import Frame
 from ..models.vit import DEFAULT_WEIGHTS
 
@@ -38,17 +40,21 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
 
 
 def _speed(text: str) -> str | float:
-    if text in ("exact", "fast"):
+    if text in NAMED_SPEEDS:
         return text
     try:
         return int(text) if text.isdigit() else float(text)
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} must be exact, fast or a number") from None
+        raise argparse.ArgumentTypeError(f"{text!r} must be exact, near, fast or a number") from None
 
 
 def add_speed(parser: argparse.ArgumentParser, default: str = "exact") -> None:
-    text = "exact, fast, or the share or number of tokens to keep (%(default)s)"
+    text = "exact, near, fast, or the share or number of tokens to keep (%(default)s)"
     parser.add_argument("--speed", type=_speed, default=default, help=text)
+
+
+def add_engine(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--engine", choices=ENGINES, default="torch", help="what runs the ViT (%(default)s)")
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

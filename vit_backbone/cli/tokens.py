@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_weights(parser)
     options.add_speed(parser)
+    options.add_engine(parser)
     options.add_size(parser, _SIZE)
     parser.add_argument("--keep-aspect", action="store_true", help="fit images inside --size, unstretched")
     parser.add_argument(
@@ -46,7 +47,7 @@ def _write_file(args: argparse.Namespace) -> dict[str, Any]:
         raise InputError("--blocks and --config are for a folder of tokens. Add --all.")
     frame = options.frame(args)
     shapes = save_tokens(
-        frame, args.weights, args.size, args.output, args.device, args.speed, args.keep_aspect
+        frame, args.weights, args.size, args.output, args.device, args.speed, args.keep_aspect, args.engine
     )
     print(f"Wrote {args.output}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items()))
     warning = "" if args.keep_aspect else aspect_warning(frame.rig, args.size)
@@ -74,6 +75,8 @@ def _write_folder(args: argparse.Namespace) -> dict[str, Any]:
         )
     else:
         recipe = Recipe.of_config(args.config)
+    if args.engine != "torch":
+        recipe.vit.engine = args.engine
     recipe.vit.to(args.device)
     folder = Path("tokens" if args.output == args.usual_output else args.output).expanduser()
     result = save_token_folder(args.path, folder, recipe, args.split, args.box_layout)

@@ -1,4 +1,6 @@
-"""Attention in bfloat16 on a CPU, where two plain products are twice as quick as torch's fused kernel."""
+"""Running in bfloat16 under torch."""
+
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
@@ -10,8 +12,21 @@ _SCORES = 2**20  # computed at once, so that they stay in the cache
 _TOKENS_IN_TRAINING = 2048  # the backward pass keeps every score, which the fused kernel does not
 
 
+def is_native(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and cpu.BFLOAT16
+
+
+def where_quicker(weight: Tensor) -> AbstractContextManager:
+    """Autocast, if the weights are float32 on a device that multiplies bfloat16 itself."""
+    if weight.dtype == torch.float32 and is_native(weight.device):
+        return torch.autocast(weight.device.type, torch.bfloat16)
+    return nullcontext()
+
+
 def suits_products(q: Tensor) -> bool:
-    """With AMX, torch's kernel has a path of its own."""
+    """On a CPU, two plain products are twice as quick as torch's fused kernel, unless that can use AMX."""
     return (
         cpu.BFLOAT16
         and not cpu.AMX

@@ -18,6 +18,7 @@ from . import int8
 from .block import is_cpu_inference
 from .linear import using_kernels
 from .merging import MergedImages, merge_within_budget
+from .openvino import engine
 from .speed import Speed
 
 
@@ -29,6 +30,7 @@ def encode(
     extra: Tensor | None,
     extra_block: int,
     extra_mask: Tensor | None,
+    in_openvino: bool,
 ) -> Tokens:
     """`Encoder.forward`, with less work. Every patch of the grid comes back."""
     check_images(images)
@@ -43,22 +45,30 @@ def encode(
     speed = speed.for_image(patches)
     shares = speed.shares(cameras * patches, spec.depth)
     plan_at = {0, *shares, *[end + 1 for end in spec.quarter_ends]} if speed.keys else set()
-    use_int8 = speed.int8 and is_cpu_inference(vit, images) and images.dtype == torch.float32
+    use_int8 = (
+        speed.int8 and not in_openvino and is_cpu_inference(vit, images) and images.dtype == torch.float32
+    )
+    # OpenVINO runs all the blocks between two of these at once.
+    pauses = {0, *shares, *plan_at, *[index + 1 for index in blocks], 0 if joining is None else joining.block}
+    starts = [index for index in range(spec.depth) if index in pauses or not in_openvino]
 
     outputs = {}
     with using_kernels(int8.kernels_for(vit)) if use_int8 else nullcontext():
-        for index in range(spec.depth):
-            norm = cast(Block, vit.blocks[index]).norm1.forward  # not a call that its hooks should see
-            if index in shares:
-                merge_within_budget(parts, norm, shares[index], cameras)
+        for start, stop in zip(starts, [*starts[1:], spec.depth]):
+            norm = cast(Block, vit.blocks[start]).norm1.forward  # not a call that its hooks should see
+            if start in shares:
+                merge_within_budget(parts, norm, shares[start], cameras)
             for part in parts:
-                if joining is not None and index == joining.block:
+                if joining is not None and start == joining.block:
                     part.join(joining.of_images(part.images))
-                if index in plan_at:
-                    part.plan_attention(norm, speed.keys[len(speed.keys) * index // spec.depth])
-                part.x = vit.run_blocks(part.x, part.context, index, index + 1)
-            if index in blocks or index == spec.depth - 1:
-                outputs[index] = torch.cat([part.unmerged() for part in parts])
+                if start in plan_at:
+                    part.plan_attention(norm, speed.keys[len(speed.keys) * start // spec.depth])
+                if not in_openvino:
+                    part.x = vit.run_blocks(part.x, part.context, start, stop)
+            if in_openvino:
+                engine.run_blocks(vit, speed, parts, start, stop)
+            if stop - 1 in blocks or stop == spec.depth:
+                outputs[stop - 1] = torch.cat([part.unmerged() for part in parts])
     groups = [part.token_of_patch for part in parts if part.token_of_patch is not None]
     tokens = split_tokens(outputs, vit.norm, blocks, spec, grid, lead, joining)
     return tokens._replace(groups=torch.cat(groups).unflatten(0, lead) if groups else None)

@@ -1,7 +1,8 @@
 """The blocks' linear layers in 8-bit integers, for inference on x86 CPUs."""
 
 import functools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from weakref import WeakKeyDictionary
 
 import torch
@@ -47,6 +48,12 @@ def calibration_image(side: int) -> Tensor:
     return torch.stack([F.interpolate(layer, side, mode=mode) for layer, mode in noise]).sum(0) / 2
 
 
+def smoothing_gain(weight: Tensor, sample: Tensor) -> Tensor:
+    """What scales each input channel half-way into the weights (SmoothQuant, Xiao et al., 2023)."""
+    spread, reach = sample.std(0), weight.norm(dim=0)
+    return ((reach + 0.01 * reach.mean() + 1e-12) / (spread + 0.01 * spread.mean() + 1e-12)).sqrt()
+
+
 class _Int8Weights:
     """Weights in int8, with a step for each output."""
 
@@ -59,13 +66,12 @@ class _Int8Weights:
 class PerTensor(_Int8Weights):
     """For normalised input, which has outlier channels but no outlier tokens.
 
-    The channels are centred, and scaled half-way into the weights (SmoothQuant, Xiao et al., 2023), by
-    the statistics of a `sample`. The range is measured on each input, so nothing is ever clipped.
+    The channels are centred and smoothed by the statistics of a `sample`. The range is measured on each
+    input, so nothing is ever clipped.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor, sample: Tensor) -> None:
-        centre, spread, reach = sample.mean(0), sample.std(0), weight.norm(dim=0)
-        self.gain = ((reach + 0.01 * reach.mean() + 1e-12) / (spread + 0.01 * spread.mean() + 1e-12)).sqrt()
+        centre, self.gain = sample.mean(0), smoothing_gain(weight, sample)
         self.shift = -centre * self.gain
         super().__init__(weight / self.gain, bias + weight @ centre)
 
@@ -104,22 +110,35 @@ def _plain_layers(vit: Encoder) -> dict[nn.Module, bool]:
     }
 
 
-def _quantise(vit: Encoder, layers: dict[nn.Module, bool]) -> Kernels:
-    samples: dict[nn.Module, list[Tensor]] = {layer: [] for layer, normalised in layers.items() if normalised}
+def _record_inputs(vit: Encoder, layers: Iterable[nn.Module], stop: int) -> dict[nn.Module, Tensor]:
+    """What each of the layers receives, [tokens, width], when the blocks before `stop` see the pattern."""
+    samples: dict[nn.Module, list[Tensor]] = defaultdict(list)
 
     def record(layer: nn.Linear, x: Tensor) -> Tensor:
         samples[layer].append(x.flatten(0, -2))
         return F.linear(x, layer.weight, layer.bias)
 
-    with using_kernels({layer: functools.partial(record, layer) for layer in samples}):  # type: ignore[arg-type]
+    with using_kernels({layer: functools.partial(record, layer) for layer in layers}):  # type: ignore[arg-type]
         x, context = vit.embed(calibration_image(16 * vit.spec.patch))
-        for block in vit.blocks:
+        for block in list(vit.blocks)[:stop]:
             x = block.forward(x, context)  # not a call that its hooks should see
+    return {layer: torch.cat(seen) for layer, seen in samples.items()}
+
+
+def sample_inputs(vit: Encoder, start: int, stop: int) -> dict[nn.Module, Tensor]:
+    """Samples for the layers of some blocks that can take a fixed range, which would clip fc2's outliers."""
+    blocks = list(vit.blocks)[max(start, 1) : stop]
+    layers = [block.get_submodule(name) for block in blocks for name in ("qkv", "proj", "fc1")]
+    return _record_inputs(vit, layers, stop)
+
+
+def _quantise(vit: Encoder, layers: dict[nn.Module, bool]) -> Kernels:
+    samples = _record_inputs(vit, [layer for layer in layers if layers[layer]], vit.spec.depth)
     kernels: dict[nn.Module, Callable[[Tensor], Tensor]] = {}
     for layer in layers:
         weight, bias = layer.get_parameter("weight").detach(), layer.get_parameter("bias").detach()
         seen = samples.get(layer)
-        kernels[layer] = PerTensor(weight, bias, torch.cat(seen)) if seen else PerToken(weight, bias)
+        kernels[layer] = PerToken(weight, bias) if seen is None else PerTensor(weight, bias, seen)
     return kernels
 
 

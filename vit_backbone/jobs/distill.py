@@ -45,7 +45,7 @@ def distill(
     folder: Path, weights: str, speed: str | float, size: Grid, steps: int, output: str, device: str
 ) -> dict[str, Any]:
     """The weights are saved only if they do better on the held-out images."""
-    if speed in ("exact", 1):
+    if speed in ("exact", "near", 1):
         raise InputError("--speed must skip some work, as fast or 0.5 do.")
     _check_output(Path(output), weights)
     train, held = _images(folder)

@@ -44,10 +44,11 @@ def save_tokens(
     device: str,
     speed: str | float,
     keep_aspect: bool = False,
+    engine: str = "torch",
 ) -> dict[str, list[int]]:
     """Returns the shape of each tensor written."""
     vit, frame = (
-        ViT.from_pretrained(weights, speed=speed).to(device),
+        ViT.from_pretrained(weights, speed=speed, engine=engine).to(device),
         scaled(frame, size, keep_aspect, pad=True),
     )
     out, rig = vit(vit.normalize(frame.images)[None]), frame.rig

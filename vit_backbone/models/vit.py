@@ -1,6 +1,7 @@
 """The ViT that users build: the plain encoder, with the speed modes, loading and saving."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,11 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ..errors import InputError
-from ..fast import int8
+from ..fast import bfloat16, int8
 from ..fast.block import FastBlock
 from ..fast.encode import encode
 from ..fast.linear import QuickLinear
+from ..fast.openvino import engine as openvino
 from ..fast.speed import EXACT, Speed, parse_speed
 from ..files import PathLike, atomic_path
 from ..tensors import is_capturing
@@ -41,6 +43,8 @@ class ViT(Encoder):
         spec: The architecture, such as `ViTSpec.of_size("small")`.
     """
 
+    _engine = "torch"  # for a model that was pickled without one
+
     def __init__(self, spec: ViTSpec) -> None:
         super().__init__(spec, FastBlock, QuickLinear)
         self.speed = "exact"
@@ -48,7 +52,7 @@ class ViT(Encoder):
 
     @property
     def speed(self) -> str | float | Speed:
-        """One of "exact", "fast", the share of tokens to keep, or their number for each sample."""
+        """One of "exact", "near", "fast", the share of tokens to keep, or their number for each sample."""
         return self._speed_setting
 
     @speed.setter
@@ -59,6 +63,16 @@ class ViT(Encoder):
     def is_exact(self) -> bool:
         """Whether the speed mode skips no work."""
         return self.shortcuts == EXACT
+
+    @property
+    def engine(self) -> str:
+        """What runs the blocks in inference: "torch", or "openvino" on a CPU."""
+        return self._engine
+
+    @engine.setter
+    def engine(self, name: str) -> None:
+        openvino.check_engine(name, self.spec)
+        self._engine = name
 
     def forward(
         self,
@@ -71,24 +85,34 @@ class ViT(Encoder):
         image_grids: Tensor | None = None,
     ) -> Tokens:
         if torch.is_grad_enabled() and not is_capturing():
-            int8.forget(self)  # a fused optimiser may step next, and it changes weights without a trace
-        if self.is_exact:
-            return super().forward(
-                images,
-                blocks,
-                extra=extra,
-                extra_block=extra_block,
-                extra_mask=extra_mask,
-                image_grids=image_grids,
-            )
-        if image_grids is not None:
-            raise InputError("image_grids needs speed='exact'. In other modes, encode each size on its own.")
-        return encode(self, self.shortcuts, images, blocks, extra, extra_block, extra_mask)
+            self._weights_may_change()  # a fused optimiser may step next, and it leaves no trace
+        in_openvino = self.engine == "openvino" and openvino.runs_now(self, images, extra)
+        rounds = self.shortcuts.bfloat16 and not in_openvino
+        with bfloat16.where_quicker(self.norm.weight) if rounds else nullcontext():
+            if self.shortcuts.keeps_grid and not in_openvino:
+                return super().forward(
+                    images,
+                    blocks,
+                    extra=extra,
+                    extra_block=extra_block,
+                    extra_mask=extra_mask,
+                    image_grids=image_grids,
+                )
+            if image_grids is not None:
+                raise InputError(
+                    "image_grids needs speed='exact' or 'near', and engine='torch'. "
+                    "Otherwise, encode each size on its own."
+                )
+            return encode(self, self.shortcuts, images, blocks, extra, extra_block, extra_mask, in_openvino)
 
     forward.__doc__ = Encoder.forward.__doc__
 
+    def _weights_may_change(self) -> None:
+        int8.forget(self)
+        openvino.doubt(self)
+
     def train(self, mode: bool = True) -> "ViT":
-        int8.forget(self)  # weight averaging swaps weights through `.data`, and then calls eval()
+        self._weights_may_change()  # weight averaging swaps weights through `.data`, and then calls eval()
         super().train(mode)
         return self
 
@@ -136,6 +160,7 @@ class ViT(Encoder):
         family: str | None = None,
         prefix: str | None = None,
         speed: str | float = "exact",
+        engine: str = "torch",
         revision: str | None = None,
         **changes: Any,
     ) -> "ViT":
@@ -145,14 +170,15 @@ class ViT(Encoder):
             source: A name on the Hugging Face hub, a folder or a file.
             family: For a file that does not describe itself: "vit", "dinov2", "clip" and so on.
             prefix: For a file with several ViTs, the keys and the start of the names that lead to one.
-            speed: "exact", "fast", the share of tokens to keep, or their number for each sample.
+            speed: "exact", "near", "fast", the share of tokens to keep, or their number for each sample.
+            engine: What runs the blocks in inference: "torch", or "openvino" on a CPU.
             revision: A hub model's branch, tag or commit. "OWNER/MODEL@REVISION" means the same.
             **changes: Fields of the spec to replace, such as `drop_path=0.1` or `window=14`.
         """
         spec, state = convert(read_checkpoint(source, revision), family, prefix, changes)
         with torch.device("meta"):
             vit = cls(spec)
-        vit.speed = speed
+        vit.speed, vit.engine = speed, engine
         vit._check_state(state, str(source))
         vit.load_state_dict(
             {
@@ -198,7 +224,7 @@ class ViT(Encoder):
 
     def _load_from_state_dict(self, state_dict: State, prefix: str, *args: Any, **kwargs: Any) -> None:
         """mmengine only logs a checkpoint that does not fit, so one that carries a spec is checked here."""
-        int8.forget(self)
+        self._weights_may_change()
         given = {
             key.removeprefix(prefix): state_dict.pop(key)
             for key in list(state_dict)

@@ -48,11 +48,11 @@ class ViTFeatures(ImageBackbone):
 
     @property
     def setting(self) -> str:
-        return str(self.blocks) + ("" if self.vit.is_exact else repr(self.vit.shortcuts))
+        return str(self.blocks) + ("" if self.vit.is_exact else f"{self.vit.shortcuts} {self.vit.engine}")
 
     @property
     def shares_work(self) -> bool:
-        return not self.vit.is_exact
+        return not self.vit.shortcuts.keeps_grid
 
     def forward(self, images: Tensor) -> Tensor:
         out = self.vit(images[None], self.blocks)

@@ -81,7 +81,7 @@ class FeatureMaps(nn.Module):
         shapes = [grid_of(images, stride) for stride in self.strides]
         if not self.ignore_padding:
             maps = self._maps(images, None, shapes)
-        elif is_capturing() and self.vit.is_exact:  # a graph cannot choose its shapes by values
+        elif is_capturing() and self.vit.shortcuts.keeps_grid:  # a graph cannot choose its shapes by values
             maps = self._maps(images, unpadded_sizes(images), shapes)
         else:
             maps = self._maps_of_cropped(images, unpadded_sizes(images), shapes)
@@ -97,9 +97,9 @@ class FeatureMaps(nn.Module):
         images = images[..., : max(heights), : max(widths)]
         if len(set(zip(heights, widths))) == 1:
             return self._maps(images, None, shapes)
-        if self.vit.is_exact:
+        if self.vit.shortcuts.keeps_grid and self.vit.engine == "torch":
             return self._maps(images, sizes, shapes)
-        # Merging would spend tokens on padding, so here each image runs alone.
+        # Merging would spend tokens on padding, and OpenVINO takes one image at a time anyway.
         singles = [self._maps(x[None, :, :h, :w], None, shapes) for x, h, w in zip(images, heights, widths)]
         return [torch.cat(level) for level in zip(*singles)]
 

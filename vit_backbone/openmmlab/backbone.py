@@ -37,8 +37,9 @@ def build_vit(
         raise InputError(f"vit.lora must be a dict, such as dict(rank=8), not {lora!r}.")
     if pretrained is None:
         speed, stem = fields.pop("speed", "exact"), fields.pop("stem_weights", None)
+        engine = fields.pop("engine", "torch")
         vit = ViT(ViTSpec.of_size(fields.pop("size", "small"), **fields))
-        vit.speed = speed
+        vit.speed, vit.engine = speed, engine
         if stem is not None:
             vit.load_stem(stem)
     else:

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from .spec import Grid
 
-_HIDDEN = -3e4  # finite, also in float16, so that a window that is all padding gives no NaN
+HIDDEN = -3e4  # finite, also in float16, so that a window that is all padding gives no NaN
 Context = TypeVar("Context", bound="AttentionContext")
 
 
 def padding_bias(real: Tensor) -> Tensor:
     """The attention bias that hides every key that is not `real`."""
-    return (~real).float() * _HIDDEN
+    return (~real).float() * HIDDEN
 
 
 @dataclass(frozen=True)

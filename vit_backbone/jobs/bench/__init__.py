@@ -11,14 +11,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ...errors import InputError
+from ...fast import cpu
 from ...geometry.frame import Frame
 from ...models.vit import ViT
 from ...vit.spec import ViTSpec
-from .contenders import INFERENCE, TRAINING, Forward
-from .meters import matmul_rate, timed, watch_memory
+from .contenders import INFERENCE, PEERS, TRAINING
+from .meters import matmul_rate, memory_kept, timed, watch_memory
+from .tuning import Forward
 
-_PEERS = ("timm", "transformers")
-_EXACT = ("exact", "onnxruntime", "compiled-transformers", "compiled-exact", *_PEERS)
+_EXACT = ("exact", "onnxruntime", "compiled-transformers", "compiled-exact", "timm", "transformers")
 
 
 def _operations(spec: ViTSpec, images: Tensor) -> float:
@@ -49,6 +50,10 @@ def _build(names: Sequence[str], train: bool, images: Tensor) -> tuple[dict[str,
             models[name] = table[name](images)
         except ImportError as error:
             skipped[name] = f'needs {error.name}. In the checkout, run: pip install ".[bench]"'
+        except InputError as error:
+            if name == "exact":
+                raise
+            skipped[name] = str(error)
         except RuntimeError as error:
             if not name.startswith(("compiled", "onnx")):  # these two need a compiler or a recent torch
                 raise
@@ -74,6 +79,8 @@ def run_bench(
     if images.is_cuda:  # kernels are chosen, and graphs recorded, in the first calls
         for model in [*models.values()] * 3:
             model(images)
+    # OpenVINO compiles in its first call, and keeps its working memory afterwards.
+    kept = {name: memory_kept(partial(models[name], images)) for name in models if "openvino" in name}
     rows: dict[str, dict[str, Any]] = {name: {"seconds": []} for name in models}
     rate = 0.0
     for turn in tqdm(range(repeats), "Timing", delay=1):
@@ -83,12 +90,12 @@ def run_bench(
             tokens, seconds = timed(partial(model, images), images.device)
             rows[name]["seconds"].append(seconds)
             if peak:
-                rows[name]["peak_bytes"] = peak()
+                rows[name]["peak_bytes"] = None if (taken := peak()) is None else taken + kept.get(name, 0)
                 if name == "exact":
                     exact = tokens
                 rows[name] |= _fidelity(tokens, exact)
     medians = {name: statistics.median(row["seconds"]) for name, row in rows.items()}
-    baseline = min((name for name in _PEERS if name in rows), key=medians.__getitem__, default="exact")
+    baseline = min((name for name in PEERS if name in rows), key=medians.__getitem__, default="exact")
     for name, row in rows.items():
         row.update(median=medians[name], speedup=medians[baseline] / medians[name])
         if name in _EXACT and not train:
@@ -96,6 +103,7 @@ def run_bench(
     setting = {
         "shape": list(images.shape),
         "device": device,
+        "processor": torch.cuda.get_device_name(images.device) if images.is_cuda else cpu.describe(),
         "dtype": dtype,
         "threads": torch.get_num_threads(),
     }

@@ -1,9 +1,7 @@
 """The models that the benchmark compares. Every ViT has the default weights and returns its patch tokens."""
 
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +10,17 @@ from torch import Tensor, nn
 
 from ...models.vit import DEFAULT_WEIGHTS, ViT
 from ...vit.spec import Grid
+from .tuning import (
+    Builder,
+    Forward,
+    ModuleBuilder,
+    compiled,
+    in_bfloat16,
+    in_onnx_runtime,
+    in_openvino,
+    need_float32_on_cpu,
+)
 
-Forward = Callable[[Tensor], Tensor]
-Builder = Callable[[Tensor], Forward]  # takes the images [cameras, 3, H, W], and returns a warmed-up model
 _PATCH = 14
 
 
@@ -88,27 +94,10 @@ def _transformers(images: Tensor) -> _Part:
     return _Part(model, lambda model, x: model(x).last_hidden_state[:, 1:], images)
 
 
-def _compiled(images: Tensor, build: Builder) -> Forward:
-    model = torch.compile(build(images), dynamic=False, mode="reduce-overhead" if images.is_cuda else None)
-    model(images)
-    return model
-
-
-def _onnx_runtime(images: Tensor) -> Forward:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would slow the next in turn
-    if images.device.type != "cpu" or images.dtype != torch.float32:
-        raise RuntimeError("it is compared in float32 on the CPU only")
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "model.onnx")
-        torch.onnx.export(
-            _transformers(images).eval(), (images,), path, input_names=["x"], dynamo=True, verbose=False
-        )
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+def _ours_in_openvino(images: Tensor, speed: str) -> Forward:
+    need_float32_on_cpu(images)
+    vit = ViT.from_pretrained(speed=speed, engine="openvino")
+    return lambda x: vit(x[None]).patches[0]
 
 
 def _resnet(images: Tensor) -> _Part:
@@ -135,18 +124,34 @@ def _training(images: Tensor, build: Callable[[Tensor], _Part]) -> Forward:
     return step
 
 
+def _tuned(name: str, build: ModuleBuilder) -> dict[str, Builder]:
+    return {
+        name: build,
+        f"bf16-{name}": in_bfloat16(build),
+        f"compiled-{name}": compiled(build),
+        f"compiled-bf16-{name}": in_bfloat16(compiled(build)),
+        f"openvino-latency-{name}": in_openvino(build, "LATENCY"),
+        f"openvino-throughput-{name}": in_openvino(build, "THROUGHPUT"),
+    }
+
+
+PEERS: dict[str, Builder] = {
+    "timm": _timm,
+    **_tuned("transformers", _transformers),
+    "onnxruntime": in_onnx_runtime(_transformers),
+}
 INFERENCE: dict[str, Builder] = {
     "exact": _ours,
+    "compiled-exact": compiled(_ours),
+    "near": partial(_ours, speed="near"),
+    "openvino-near": partial(_ours_in_openvino, speed="near"),
     "fast": partial(_ours, speed="fast"),
+    "openvino-fast": partial(_ours_in_openvino, speed="fast"),
     "half-tokens": partial(_ours, speed=0.5),
     "image-0.8": partial(_smaller, scale=0.8),
     "image-0.6": partial(_smaller, scale=0.6),
-    "timm": _timm,
-    "transformers": _transformers,
-    "compiled-transformers": partial(_compiled, build=_transformers),
-    "compiled-exact": partial(_compiled, build=_ours),
-    "onnxruntime": _onnx_runtime,
-    "resnet50": _resnet,
+    **PEERS,
+    **_tuned("resnet50", _resnet),
 }
 TRAINING: dict[str, Builder] = {
     "exact": partial(_training, build=_ours),

@@ -31,18 +31,31 @@ def _status(field: str) -> int:
     return 1024 * int(found[1]) if found else 0
 
 
+def _resident() -> int:
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+        return _status("VmRSS")
+    return 0
+
+
 def watch_memory(device: torch.device) -> Callable[[], float | None]:
     """Returns a function that gives the peak of the bytes taken since now. On a CPU it needs glibc."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         held = torch.cuda.memory_allocated(device)
         return lambda: torch.cuda.max_memory_allocated(device) - held
-    with contextlib.suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
-        held = _status("VmRSS")
-        return lambda: _status("VmHWM") - held
+    with contextlib.suppress(OSError):
+        if held := _resident():
+            Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
+            return lambda: _status("VmHWM") - held
     return lambda: None
+
+
+def memory_kept(run: Callable[[], object]) -> int:
+    """The bytes that the process still holds after `run`, and did not before. It needs glibc."""
+    before = _resident()
+    run()
+    return _resident() - before
 
 
 def matmul_rate(like: Tensor) -> float:

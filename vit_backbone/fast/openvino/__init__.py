@@ -1,0 +1,1 @@
+"""The blocks as OpenVINO graphs. Only `engine` may be imported without the openvino package."""

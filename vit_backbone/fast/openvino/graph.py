@@ -1,0 +1,51 @@
+"""A range of blocks as one graph, for one image with any number of tokens."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...vit.block import Block
+from .attention import Inputs, attend
+from .layers import Affine, activate, linear, standardised
+from .package import Node, op, ov
+
+Samples = Mapping[nn.Module, Tensor]  # inputs [tokens, width] of the layers that run in int8
+
+
+def build_graph(blocks: Sequence[Block], example: dict[str, Tensor], samples: Samples) -> Any:
+    """`example` holds "tokens" [1, tokens, width] and what `attention_inputs` gives."""
+    inputs = {}
+    for name, value in example.items():
+        shape = [-1] * value.ndim
+        if name in ("tokens", "cos", "sin"):
+            shape = [*value.shape[:-2], -1, value.shape[-1]]
+        inputs[name] = op.parameter(ov.PartialShape(shape), value.numpy().dtype.type, name=name)
+        inputs[name].output(0).set_names({name})
+    x = inputs["tokens"]
+    for block in blocks:
+        x = _block(block, x, inputs, samples)
+    return ov.Model([x], list(inputs.values()))
+
+
+def _block(block: Block, x: Node, inputs: Inputs, samples: Samples) -> Node:
+    def run(
+        x: Node, norm: nn.Module, layer: nn.Linear, parts: int = 1, scale: Tensor | None = None
+    ) -> list[Node]:
+        folded, sample = Affine(layer.weight, layer.bias).after(norm).scaled(scale), samples.get(layer)
+        if sample is not None and isinstance(norm, nn.LayerNorm):
+            sample = (sample - norm.bias) / norm.weight.abs().clamp(min=1e-6).copysign(norm.weight)
+        return linear(standardised(x, norm), folded, parts, sample)
+
+    if block.proj in samples and isinstance(block.attention_norm, nn.Identity):
+        # Attention averages the values, so they bound its output. The sample's own output is too tame.
+        values = F.linear(samples[block.qkv], block.qkv.weight, block.qkv.bias).chunk(3, 1)[2]
+        samples = {**samples, block.proj: values}
+    q, k, v = run(x, block.norm1, block.qkv, 3)
+    mixed = attend(q, k, v, block.heads, block.proj.in_features, inputs)
+    x = op.add(x, *run(mixed, block.attention_norm, block.proj, scale=block.scale1))
+    hidden = activate(
+        run(x, block.norm2, block.fc1, 2 if block.activation == "swiglu" else 1), block.activation
+    )
+    return op.add(x, *run(hidden, block.mlp_norm, block.fc2, scale=block.scale2))
