@@ -95,7 +95,7 @@ def test_openvino_gives_torchs_tokens(speed, fields, float32_cpu):
 def test_near_in_bfloat16_keeps_real_and_flat_images(name, data, bfloat16_cpu):
     frames = load_frame(data / "nuscenes-sample"), Scene(0, "demo", 0, 1).frame(0)
     exact, near = ViT.from_pretrained(), ViT.from_pretrained(speed="near", engine=name)
-    images = exact.normalize([frame.resized((126, 224)).images[0] for frame in frames])
+    images = exact.normalize([frame.resized((84, 154)).images[0] for frame in frames])
     out, wanted = near(images).patches, exact(images).patches
     assert out.dtype == torch.float32 and not torch.allclose(out, wanted, atol=1e-3)
     assert cosines(out, wanted).min() >= 0.999

@@ -57,6 +57,8 @@ def attend(q: Node, k: Node, v: Node, heads: int, width: int, inputs: Inputs) ->
     q, k, v = (op.reshape(x, integers(1, -1, heads, width // heads), False) for x in (q, k, v))
     if "cos" in inputs:
         q, k = _rotate(q, inputs), _rotate(k, inputs)
+    # Softmax ignores what all keys share. Without it the scores are small, and lose less in bfloat16.
+    k = op.subtract(k, op.reduce_mean(k, integers(1), True))
     out = _sparse(q, k, v, heads, width, inputs) if "queries" in inputs else _dense(q, k, v, inputs)
     return op.reshape(_swap_heads_and_tokens(out), integers(1, -1, width), False)
 
