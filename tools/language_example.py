@@ -31,6 +31,7 @@ class VisionLanguage(nn.Module):
             {"vision": vision_width, "navigation": dim, "answer": dim},
             unchanged=("navigation", "answer"),
             padding="left",
+            token_norm=self.text.norm,
         )
 
     def join(self, vision: Tensor, sentences: Sequence[str], answer: str | None = None) -> TokenSequence:
@@ -45,8 +46,7 @@ class VisionLanguage(nn.Module):
 
     def loss(self, vision: Tensor, sentences: Sequence[str], answer: str) -> Tensor:
         sequence = self.join(vision, sentences, answer)
-        labels = torch.full_like(sequence.type_ids, -100)
-        labels.scatter_(1, sequence.slots["answer"], self.text.ids(answer).expand(len(sentences), -1))
+        labels = sequence.labels("answer", self.text.ids(answer).expand(len(sentences), -1))
         return self.model(
             inputs_embeds=sequence.tokens,
             attention_mask=sequence.mask.long(),

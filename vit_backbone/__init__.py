@@ -8,6 +8,7 @@ from .errors import InputError
 from .files import config_path
 from .fusion.actions import ActionTokenizer
 from .fusion.adapter import TokenAdapter
+from .fusion.decoder import ActionDecoder
 from .fusion.navigation import CommandEncoder, EgoStateEncoder, RouteEncoder
 from .fusion.reducers import BEVTokens, TokenPooling, TokenResampler, TokenShuffle
 from .fusion.text import TextEncoder
@@ -23,6 +24,7 @@ from .vit.spec import ViTSpec
 from .viz.plots import plot_vit
 
 __all__ = [
+    "ActionDecoder",
     "ActionTokenizer",
     "BEVCrossAttention",
     "BEVGrid",

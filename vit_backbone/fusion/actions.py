@@ -51,6 +51,10 @@ class ActionTokenizer(nn.Module):
         return self.range_bits.view(torch.float32)
 
     @property
+    def axes(self) -> int:
+        return self.ranges.shape[1]
+
+    @property
     def error_bound(self) -> Tensor:
         """[D]: the most that a value inside the range changes on a round trip, which is half a bin."""
         return self.ranges.diff(dim=0)[0] / self.bins / 2
@@ -78,8 +82,24 @@ class ActionTokenizer(nn.Module):
 
     def embed(self, ids: Tensor) -> Tensor:
         """Ids [..., n] to tokens [..., n, dim]. The last step may be unfinished, as while generating."""
-        axes = torch.arange(ids.shape[-1], device=ids.device) % self.ranges.shape[1]
-        return self.embedding(ids + axes * self.bins)
+        return self.embedding(self.to_rows(ids))
+
+    def to_rows(self, ids: Tensor) -> Tensor:
+        """Ids [..., n], which count within their axis, to rows of `embedding`, which holds all axes."""
+        return ids + self._first_rows(ids)
+
+    def from_rows(self, rows: Tensor) -> Tensor:
+        """Undoes `to_rows`, as for the choices of an output layer with a score for each row."""
+        ids = rows - self._first_rows(rows)
+        if ((ids < 0) | (ids >= self.bins)).any():
+            raise InputError(
+                f"A row belongs to another axis than its place. The {self.axes} axes take turns, and each "
+                f"has {self.bins} rows: limit each choice to its own."
+            )
+        return ids
+
+    def _first_rows(self, like: Tensor) -> Tensor:
+        return torch.arange(like.shape[-1], device=like.device) % self.axes * self.bins
 
     def forward(self, trajectories: Tensor, *, clip: bool = False) -> Tensor:
         return self.embed(self.encode(trajectories, clip=clip))

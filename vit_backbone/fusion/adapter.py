@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
@@ -23,6 +24,7 @@ class TokenAdapter(nn.Module):
         causal: The streams that the prefix pattern keeps causal; by default "action" or "actions".
         unchanged: Streams that get no projection and no type, such as a language model's own embeddings.
         max_length: A longer sequence is refused.
+        token_norm: Scale each projected token to this length, such as a `TextEncoder`'s `norm`.
     """
 
     def __init__(
@@ -34,6 +36,7 @@ class TokenAdapter(nn.Module):
         causal: Sequence[str] | None = None,
         unchanged: Sequence[str] = (),
         max_length: int = 131_072,
+        token_norm: float | None = None,
     ) -> None:
         super().__init__()
         if not inputs or any(not isinstance(width, int) or width < 1 for width in inputs.values()):
@@ -42,7 +45,10 @@ class TokenAdapter(nn.Module):
             raise InputError(f"Stream {dotted[0]!r} needs a name without a dot.")
         if padding not in ("left", "right"):
             raise InputError(f"padding must be 'left' or 'right', not {padding!r}.")
-        self.inputs, self.padding, self.max_length = dict(inputs), padding, max_length
+        if token_norm is not None and not token_norm > 0:
+            raise InputError(f"token_norm must be a positive number or None, not {token_norm!r}.")
+        self.dim, self.inputs, self.padding = dim, dict(inputs), padding
+        self.max_length, self.token_norm = max_length, token_norm
         self.causal = self._known({"action", "actions"} & set(inputs) if causal is None else causal)
         unchanged = self._known(unchanged)
         if wrong := [name for name in unchanged if inputs[name] != dim]:
@@ -95,8 +101,10 @@ class TokenAdapter(nn.Module):
         x, key = x.masked_fill(~real[..., None], 0), f"{name}_stream"  # padding may hold NaN
         if key not in self.projections:
             return x
-        x = self.projections[key](x.to(self.types[key].dtype))
-        return (x + self.types[key]).masked_fill(~real[..., None], 0)
+        x = self.projections[key](x.to(self.types[key].dtype)) + self.types[key]
+        if self.token_norm is not None:
+            x = (F.normalize(x.float(), dim=-1) * self.token_norm).to(x.dtype)
+        return x.masked_fill(~real[..., None], 0)
 
     def _known(self, names: object) -> list[str]:
         listed = [names] if isinstance(names, str) else list(names)  # type: ignore[call-overload]

@@ -9,6 +9,7 @@ from ..errors import InputError
 
 PATTERNS = ("full", "causal", "prefix")
 MAX_MASK_CELLS = 2**32
+IGNORED = -100  # the label that torch's cross-entropy skips
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,17 @@ class TokenSequence:
     causal: Tensor  # [batch, L], True for the tokens that the prefix pattern keeps causal
 
     def __getitem__(self, stream: str) -> Tensor:
-        if stream not in self.slots:
-            raise InputError(f"This sequence has no stream {stream!r}, only {', '.join(self.slots)}.")
         return self._take(self.tokens, stream)
+
+    def labels(self, stream: str, ids: Tensor) -> Tensor:
+        """[batch, L] for a transformers model's `labels`: `ids` at the stream's real tokens, else -100."""
+        slots = self._slots(stream)
+        if ids.shape != slots.shape or ids.is_floating_point():
+            raise InputError(
+                f"ids must be integers {list(slots.shape)}, like stream {stream!r}, not {list(ids.shape)}."
+            )
+        labels = torch.full_like(self.type_ids, IGNORED).scatter(1, slots, ids.to(self.type_ids))
+        return labels.masked_fill(~self.mask, IGNORED)
 
     def split(self, output: Tensor) -> dict[str, Tensor]:
         """A transformer's output [batch, L, any width], laid out as each stream came in. Padding is zero."""
@@ -58,8 +67,13 @@ class TokenSequence:
         blocked = ~self.sdpa_mask(pattern)
         return self.tokens.new_zeros(blocked.shape).masked_fill(blocked, torch.finfo(self.tokens.dtype).min)
 
+    def _slots(self, stream: str) -> Tensor:
+        if stream not in self.slots:
+            raise InputError(f"This sequence has no stream {stream!r}, only {', '.join(self.slots)}.")
+        return self.slots[stream]
+
     def _take(self, values: Tensor, stream: str) -> Tensor:
-        return values.gather(1, self.slots[stream][..., None].expand(-1, -1, values.shape[2]))
+        return values.gather(1, self._slots(stream)[..., None].expand(-1, -1, values.shape[2]))
 
     def _check_cells(self, copies: int) -> None:
         if copies * self.mask.numel() * self.mask.shape[1] > MAX_MASK_CELLS:

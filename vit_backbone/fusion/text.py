@@ -35,6 +35,11 @@ class TextEncoder(nn.Module):
             raise InputError(f"Cannot load the language model {pretrained!r}: {error}"[:400]) from error
         return cls(tokenizer, model.get_input_embeddings())
 
+    @property
+    def norm(self) -> float:
+        """The median length of a word's embedding, for `TokenAdapter`'s `token_norm`."""
+        return float(self.embedding.weight.detach().float().norm(dim=1).median())
+
     def ids(self, text: str, *, special_tokens: bool = False) -> Tensor:
         """With `special_tokens`, a spelling such as "<|im_end|>" is that token; without, it is text."""
         if not isinstance(text, str):
