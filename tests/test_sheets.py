@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from helpers import random_frame
 
+from vit_backbone import BEVGrid
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.viz import views
 from vit_backbone.viz.canvas import BACKGROUND
@@ -21,7 +22,9 @@ def test_few_cameras_get_the_room_of_three():
 def test_a_long_title_is_drawn_to_its_end():
     upright = random_frame(0, 1).resized((64, 24))
     title = "This warning is far wider than the picture of one upright camera, and it ends in "
-    first, second = (detection_sheet(upright, Boxes.of(), 30, title + end) for end in ("yes.", "no."))
+    first, second = (
+        detection_sheet(upright, Boxes.of(), BEVGrid(32), title + end) for end in ("yes.", "no.")
+    )
     assert (first != second).any() and (first[:20, : -SIDE - 4][:, -3:] == BACKGROUND).all()
 
 

@@ -48,24 +48,25 @@ class CentreHead(nn.Module):
 
     def _bumps(self, boxes: Tensor) -> Tensor:
         """[batch, K, cells]: a Gaussian round each box's centre."""
-        axis = self.grid.centres(boxes.device)[: self.grid.side, 0]
-        spread = (boxes[..., 3:5].amin(-1) / 3).clamp(min=0.8 * self.grid.cell)[..., None, None]
+        spread = (boxes[..., 3:5].amin(-1) / 3).clamp(min=0.8 * self.grid.cell)[..., None]
         along_x, along_y = (
-            torch.exp(-0.5 * ((axis - boxes[..., :2, None]) / spread) ** 2).clamp(min=1e-12).unbind(2)
+            torch.exp(-0.5 * ((axis - boxes[..., index, None]) / spread) ** 2).clamp(min=1e-12)
+            for index, axis in enumerate(self.grid.axes(boxes.device))
         )
         return (along_y[..., None] * along_x[..., None, :]).flatten(2)
 
     def _peaks(self, logits: Tensor, centres: Tensor) -> Tensor:
         """Bool [batch, classes, cells]. On a fine grid, a neighbour that points elsewhere is no rival."""
-        side = self.grid.side
-        maps, places = (x.transpose(1, 2).unflatten(2, (side, side)) for x in (logits, centres))
+        rows, columns = self.grid.shape
+        maps, places = (x.transpose(1, 2).unflatten(2, (rows, columns)) for x in (logits, centres))
         if self.grid.cell > _FINE:
             return (maps == F.max_pool2d(maps, 3, 1, 1)).flatten(2)
         rivals, theirs = F.pad(maps, (1, 1, 1, 1), value=-1e9), F.pad(places, (1, 1, 1, 1))
         beaten = torch.zeros_like(maps, dtype=torch.bool)
         for y, x in itertools.product(range(3), repeat=2):
-            apart = (theirs[..., y : y + side, x : x + side] - places).square().sum(1, keepdim=True)
-            beaten = beaten | ((apart < self.grid.cell**2) & (rivals[..., y : y + side, x : x + side] > maps))
+            window = (..., slice(y, y + rows), slice(x, x + columns))
+            apart = (theirs[window] - places).square().sum(1, keepdim=True)
+            beaten = beaten | ((apart < self.grid.cell**2) & (rivals[window] > maps))
         return ~beaten.flatten(2)
 
     def detect(self, bev: Tensor, limit: int) -> Detections:

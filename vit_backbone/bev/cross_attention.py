@@ -85,9 +85,9 @@ class BEVCrossAttention(nn.Module):
     ) -> None:
         super().__init__()
         self.grid = grid = grid or BEVGrid()
-        self.queries = nn.Parameter(0.02 * torch.randn(grid.side**2, dim))
-        self.row_positions = nn.Parameter(0.02 * torch.randn(grid.side, 1, dim))
-        self.column_positions = nn.Parameter(0.02 * torch.randn(1, grid.side, dim))
+        self.queries = nn.Parameter(0.02 * torch.randn(grid.area, dim))
+        self.row_positions = nn.Parameter(0.02 * torch.randn(grid.shape[0], 1, dim))
+        self.column_positions = nn.Parameter(0.02 * torch.randn(1, grid.shape[1], dim))
         self.layers = nn.ModuleList(_Layer(dim, heads, points, temporal) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
 
@@ -108,7 +108,7 @@ class BEVCrossAttention(nn.Module):
                 a pillar: [batch, cameras, rows, columns, bins], or a list like `tokens.maps`.
             depth_step: Metres a bin.
         """
-        (batch, *_, width), side = tokens.features.shape, self.grid.side
+        batch, *_, width = tokens.features.shape
         if width != self.queries.shape[1]:
             raise InputError(f"The tokens have width {width}, and the BEV queries {self.queries.shape[1]}.")
         seen = project_pillars(tokens, self.grid, _stacked_depths(depths, tokens), depth_step)
@@ -121,7 +121,7 @@ class BEVCrossAttention(nn.Module):
             if layer.temporal is not None:
                 x = x + layer.temporal(x, history, own_cell)
             x = x + layer.feed_forward(x)
-        return self.norm(x).unflatten(1, (side, side)).permute(0, 3, 1, 2)
+        return self.norm(x).unflatten(1, self.grid.shape).permute(0, 3, 1, 2)
 
     def sights(
         self, maps: list[Tensor], rig: CameraRig, stride: int, depths: list[Tensor] | None, step: float
@@ -140,7 +140,7 @@ class BEVCrossAttention(nn.Module):
 
     def _history(self, previous: Tensor | Sequence[Tensor | None] | None, batch: int) -> Tensor:
         """[batch, y, x, dim]."""
-        shape = (self.queries.shape[1], self.grid.side, self.grid.side)
+        shape = (self.queries.shape[1], *self.grid.shape)
         if not isinstance(previous, Tensor):
             empty = self.queries.new_zeros(shape)
             grids = [empty if grid is None else grid for grid in previous or ()]

@@ -23,7 +23,7 @@ def splat(
     The sum is a sparse product, so the [batch, tokens, bins, dim] volume is never built. Only
     with `fixed_shapes`, which an exported graph may need, is there a term for every point.
     """
-    (batch, _, bins), area = weights.shape, grid.side**2
+    (batch, _, bins), area = weights.shape, grid.area
     cells, inside = grid.index(points)
     inside = inside & (points[..., 2] >= grid.heights[0]) & (points[..., 2] <= grid.heights[1])
     cells = cells + area * torch.arange(batch, device=cells.device)[:, None, None]
@@ -44,7 +44,7 @@ def splat(
     else:
         offsets = torch.searchsorted(cells, torch.arange(batch * area, device=cells.device))
         summed = F.embedding_bag(rows, table, offsets, mode="sum", per_sample_weights=shares)
-    return summed.view(batch, grid.side, grid.side, -1).permute(0, 3, 1, 2).to(features.dtype)
+    return summed.view(batch, *grid.shape, -1).permute(0, 3, 1, 2).to(features.dtype)
 
 
 def lift_splat(tokens: CameraTokens, depths: Tensor, distances: Tensor, grid: BEVGrid) -> Tensor:

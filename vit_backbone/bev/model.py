@@ -67,7 +67,7 @@ class BEVModel(nn.Module):
         super().__init__()
         self.spec, self.grid = spec, spec.grid
         self.encoder = MultiCameraEncoder(backbone, spec.token_dim, cameras=spec.cameras, rays=True)
-        self.depth = DepthNet(spec.token_dim, spec.dim, spec.depth_bins, 1.25 * spec.reach)
+        self.depth = DepthNet(spec.token_dim, spec.dim, spec.depth_bins, 1.25 * self.grid.farthest)
         self.attention = None
         if spec.view == "cross_attention":
             self.attention = BEVCrossAttention(

@@ -57,10 +57,10 @@ class QueryHead(nn.Module):
 
     def forward(self, bev: Tensor) -> tuple[Tensor, Tensor]:
         """Every layer's logits [layers, batch, queries, classes] and box codes [..., CODE]."""
-        x, xy = (start.expand(len(bev), -1, -1) for start in (self.content, self.start * self.grid.reach))
+        x, xy = (start.expand(len(bev), -1, -1) for start in (self.content, self.grid.from_unit(self.start)))
         all_logits, codes = [], []
         for layer in self.layers:
-            position = self.position((xy / self.grid.reach).to(x.dtype))
+            position = self.position(self.grid.to_unit(xy).to(x.dtype))
             x, logits, code = layer(x, position, self.grid.in_cells(xy), bev.permute(0, 2, 3, 1))
             xy = xy + code[..., :2] * _METRES_PER_UNIT
             all_logits.append(logits)

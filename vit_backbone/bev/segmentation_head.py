@@ -20,7 +20,7 @@ def footprints(targets: Targets, grid: BEVGrid) -> Tensor:
         along, across = in_box_axes(centres - boxes[..., :2], boxes)
         inside = (along.abs() <= boxes[..., 3] / 2) & (across.abs() <= boxes[..., 4] / 2)
         covered.append((inside & real[..., None]).any(1))
-    return torch.stack(covered).any(0).unflatten(1, (grid.side, grid.side))
+    return torch.stack(covered).any(0).unflatten(1, grid.shape)
 
 
 def vehicle_mask(boxes: Boxes, grid: BEVGrid) -> np.ndarray:

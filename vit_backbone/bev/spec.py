@@ -30,10 +30,15 @@ class BEVSpec:
     head: str = "centre"
     queries: int = 900
     segmentation: bool = False
+    x_range: tuple[float, float] | None = None
+    y_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         for name in ("classes", "image_size", "cameras", "heights"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name in ("x_range", "y_range"):
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
@@ -44,4 +49,4 @@ class BEVSpec:
 
     @property
     def grid(self) -> BEVGrid:
-        return BEVGrid(self.reach, self.cell, self.heights)
+        return BEVGrid(self.reach, self.cell, self.heights, self.x_range, self.y_range)

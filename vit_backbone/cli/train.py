@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="mixed precision: fp16 (the default) needs a GPU",
     )
     options.add_run(parser)
+    parser.add_argument("--val-data", help="a second source of frames, to score a BEV model or a planner on")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"--amp takes fp16 or bf16, not {args.amp!r}.")
     cfg = configs.load_config(args.config, args.cfg_options)
     runner = running.train(
-        cfg, args.work_dir, args.data, args.resume, options.AMP_DTYPES.get(args.amp, False)
+        cfg, args.work_dir, args.data, args.resume, options.AMP_DTYPES.get(args.amp, False), args.val_data
     )
     if runner.earlier_run:
         print(f"What the work folder held before this run is now in {runner.earlier_run}.")

@@ -95,7 +95,7 @@ def run_demo(
         )
         maps = out.patches[0].unflatten(1, out.grid)
         sheets = [
-            detection_sheet(frame, boxes, grid.reach, title, vehicles, dict(zip(COMMANDS, waypoints))),
+            detection_sheet(frame, boxes, grid, title, vehicles, dict(zip(COMMANDS, waypoints))),
             token_sheet(resized, maps, vit.spec.patch),
         ]
         write_drawing(output, picture := tile(sheets, 1))

@@ -3,9 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
-from ..errors import InputError
 from ..files import PathLike
 from ..trained import load_head
 
@@ -27,10 +24,4 @@ def load_model(path: PathLike, config: PathLike | None = None) -> Any:
 
         cfg = configs.load_config(str(config))
         return kinds.kind_of(cfg).load(cfg, file)
-    try:
-        return load_head(file)
-    except (OSError, SafetensorError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is missing, or is not a head file. A training run's checkpoint also needs its config "
-            "(--config, or config=), and a pretrained classifier goes in --weights."
-        ) from error
+    return load_head(file)

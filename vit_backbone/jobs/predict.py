@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from ..bev.grid import BEVGrid
 from ..bev.model import BEVModel
 from ..data.drives import ego_state
 from ..data.frames import open_frames
@@ -200,19 +201,19 @@ def predict_frames(
             record = records[index]
             frame, before = record.load(), predecessor(records, index, record)
             row: dict[str, Any] = {"token": frame.token, "scene": frame.scene}
-            boxes, vehicles, reach, paths = Boxes.of(), None, 32.0, {}
+            boxes, vehicles, grid, paths = Boxes.of(), None, BEVGrid(32), {}
             if stream is not None:
                 if before is not None and index == chosen[0] and stream.model.spec.temporal:
                     stream(before.load())
                 boxes, vehicles, grid = stream(frame)
-                boxes, reach = boxes[boxes.scores >= threshold], grid.reach
+                boxes = boxes[boxes.scores >= threshold]
                 row["boxes"] = _rows(boxes)
             if planner is not None:
                 paths = {planner[1]: _plan(*planner, frame, record, before)}
                 row |= {"command": planner[1], "waypoints": paths[planner[1]].tolist()}
             frames.append(row)
             title = notice or f"{frame.scene}, frame {index}"
-            yield detection_sheet(frame, boxes, reach, title, vehicles, paths)
+            yield detection_sheet(frame, boxes, grid, title, vehicles, paths)
 
     picture = output / ("predictions.png" if len(chosen) == 1 else "predictions.mp4")
     if len(chosen) == 1:

@@ -20,11 +20,13 @@ from ..models.vit import DEFAULT_WEIGHTS
 from ..multicam.backbones import ViTFeatures
 from ..weights.sources import load_checkpoint_meta
 from .backbone import ViTBackbone
+from .bev.fine_tuning import use_trained_classes
 from .configs import kind, require_mmdet, walk
 from .loading import load_strictly, trained_classes
 
 
 def load_frame_model(cfg: Config, checkpoint: str) -> BEVModel | Planner:
+    use_trained_classes(cfg, load_checkpoint_meta(Path(checkpoint)))
     wrapper = MODELS.build({**cfg.model, "feature_cache": None})
     load_strictly(wrapper, checkpoint)
     return next(part for part in wrapper.children() if isinstance(part, BEVModel | Planner)).eval()

@@ -11,11 +11,14 @@ from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
 
 from ..errors import InputError
+from ..trained import is_head_file
 from ..weights.sources import load_checkpoint_meta
 from .augmented_test import use_augmented_views
+from .bev import use_frames
+from .bev.fine_tuning import prepare_training, use_trained_classes
 from .configs import require_mmdet
 from .devices import use_mixed_precision
-from .kinds import DETECTOR, kind_of
+from .kinds import BEV, DETECTOR, PLANNER, kind_of
 from .loading import load_strictly, trained_classes
 from .safety import SafeRunner
 from .work_folder import WorkFolder
@@ -67,10 +70,14 @@ def _runner(cfg: Config, folder: WorkFolder) -> SafeRunner:
     return runner
 
 
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
 def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -> None:
     kind = kind_of(cfg)
     if data:
-        kind.use_data(cfg, os.path.abspath(os.path.expanduser(data)), classes)
+        kind.use_data(cfg, _absolute(data), classes)
     elif kind.classes_from_data:
         kind.use_data(cfg, cfg.train_dataloader.dataset.root, classes)
 
@@ -81,19 +88,30 @@ def train(
     data: str | None = None,
     resume: str | None = None,
     amp: bool | str = False,
+    val_data: str | None = None,
 ) -> SafeRunner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder. `amp` names a dtype."""
+    reads_frames = (kind := kind_of(cfg)) in (BEV, PLANNER)
+    if val_data and not reads_frames:
+        raise InputError(f"--val-data is for BEV models and planners, not a {kind.name}. Leave it out.")
     if amp:
         use_mixed_precision(cfg, "float16" if amp is True else amp)
     folder = _work_folder(cfg, _work_dir(cfg, work_dir))
     with folder.locked() if os.environ.get("RANK", "0") == "0" else nullcontext():
         latest = _checkpoint_to_resume(cfg, folder, resume)
         meta = load_checkpoint_meta(Path(latest)) if latest and "://" not in latest else {}
-        _use_data(cfg, data, trained_classes(meta))
+        if val_data:
+            use_frames(cfg, _absolute(val_data), ("val", "test"))
+            if data:
+                use_frames(cfg, _absolute(data), ("train",))
+        else:
+            _use_data(cfg, data, trained_classes(meta))
+        if reads_frames:
+            prepare_training(cfg, meta)
         if "config" in meta:  # mmengine executes this entry when it resumes. Its own checkpoints lack it.
             raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
         # Proves the file whole and free of code. On an old torch, mmengine would run whatever it holds.
-        if cfg.get("load_from") and "://" not in cfg.load_from:
+        if cfg.get("load_from") and "://" not in cfg.load_from and not is_head_file(cfg.load_from):
             load_checkpoint_meta(Path(cfg.load_from).expanduser())
         runner = _runner(cfg, folder)
         runner.resume_from = latest
@@ -117,7 +135,10 @@ def test(
     """`tta` merges a 2D detector's results over the config's `tta_pipeline`, or else over a mirror image."""
     if tta and (kind := kind_of(cfg)) is not DETECTOR:
         raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
-    _use_data(cfg, data, trained_classes(load_checkpoint_meta(Path(checkpoint))))
+    meta = load_checkpoint_meta(Path(checkpoint))
+    _use_data(cfg, data, trained_classes(meta))
+    if kind_of(cfg) is BEV:
+        use_trained_classes(cfg, meta)
     cfg.resume, cfg.load_from = False, checkpoint
     merging = use_augmented_views(cfg) if tta else None
     runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")))

@@ -10,9 +10,14 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.optim import AmpOptimWrapper
 from mmengine.runner import Runner
 
+from ..bev.model import BEVModel
 from ..data.detection.dataset import forget_dataset
 from ..errors import InputError
 from ..files import atomic_path
+from ..fusion.planner import Planner
+from ..trained import is_head_file
+from ..trained.adapting import start_from_head
+from .bev.fine_tuning import CLASSES_ENTRY
 from .configs import walk
 from .devices import DeviceRunner
 from .internals import config_tree
@@ -77,6 +82,27 @@ class SafeRunner(DeviceRunner):
                 self._set_aside()
             self._save_config()
 
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> Any:
+        if self.resume_from is None and is_head_file(filename) and (model := self._frame_model()):
+            self.logger.info(start_from_head(model, filename))
+            return {}
+        return super().load_checkpoint(filename, *args, **kwargs)
+
+    def _frame_model(self) -> BEVModel | Planner | None:
+        return next((part for part in self.model.modules() if isinstance(part, BEVModel | Planner)), None)
+
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        """A phase that would begin after a short run's end is left out. mmengine raises an error for it."""
+
+        def is_reached(phase: Any) -> bool:
+            if not isinstance(phase, dict) or "end" in phase or not phase.get("begin"):
+                return True
+            return phase["begin"] < (self.max_epochs if phase.get("by_epoch", True) else self.max_iters)
+
+        return super().build_param_scheduler(
+            list(filter(is_reached, scheduler)) if isinstance(scheduler, list) else scheduler
+        )
+
     def _forget_other_folders(self) -> None:
         """A checkpoint holds the path of the best one so far, which mmengine deletes once it is beaten."""
         for key, path in list(self.message_hub.runtime_info.items()):
@@ -118,6 +144,8 @@ class SafeRunner(DeviceRunner):
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
+        if isinstance(model := self._frame_model(), BEVModel):
+            kwargs["meta"] = (kwargs.get("meta") or {}) | {CLASSES_ENTRY: list(model.spec.classes)}
         if "://" in str(out_dir) or not dist.is_main_process():
             super().save_checkpoint(out_dir, filename, *args, **kwargs)
             return

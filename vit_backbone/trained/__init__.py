@@ -3,10 +3,11 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
+from torch import Tensor
 
 from ..bev.model import BEVModel
 from ..bev.spec import BEVSpec
@@ -20,28 +21,56 @@ DEMO_HEAD = Path(__file__).with_name("bev.safetensors")
 DEMO_PLANNER = Path(__file__).with_name("planner.safetensors")
 DEMO_NOTICE = "This head was trained on generated scenes only; on real photographs it is not reliable."
 _VERSION = "1"
-_BACKBONE = "encoder.backbone."
+BACKBONE = "encoder.backbone."
 _KINDS: dict[str, tuple[Any, Any]] = {"BEVModel": (BEVModel, BEVSpec), "Planner": (Planner, PlannerSpec)}
 
 
 def save_head(model: BEVModel | Planner, weights: str, blocks: tuple[int, ...], path: PathLike) -> None:
     state = {
-        k: v.half().contiguous().cpu() for k, v in model.state_dict().items() if not k.startswith(_BACKBONE)
+        k: v.half().contiguous().cpu() for k, v in model.state_dict().items() if not k.startswith(BACKBONE)
     }
     about = {"kind": type(model).__name__, "weights": weights, "blocks": blocks, "spec": asdict(model.spec)}
     with atomic_path(path) as scratch:
         save_file(state, scratch, {"version": _VERSION, "model": json.dumps(about)})
 
 
+class Head(NamedTuple):
+    kind: Any  # BEVModel or Planner
+    spec: Any
+    weights: str  # of the frozen ViT
+    blocks: tuple[int, ...]
+    state: dict[str, Tensor]
+
+
+def is_head_file(path: object) -> bool:
+    """False also for a safetensors file that holds something else, such as a whole model's state."""
+    try:
+        with safe_open(Path(str(path)).expanduser(), "pt") as file:
+            return {"version", "model"} <= set(file.metadata() or ())
+    except (OSError, SafetensorError):
+        return False
+
+
+def read_head(path: PathLike) -> Head:
+    try:
+        with safe_open(Path(path).expanduser(), "pt") as file:
+            metadata = file.metadata()
+            state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (not a dict)
+        if metadata["version"] != _VERSION:
+            raise InputError(f"{path} has head format {metadata['version']}. Upgrade vit-backbone.")
+        about = json.loads(metadata["model"])
+        kind, spec = _KINDS[about["kind"]]
+        return Head(kind, spec(**about["spec"]), about["weights"], tuple(about["blocks"]), state)
+    except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is missing, or is not a head file. A training run's checkpoint also needs its config "
+            "(--config, or config=), and a pretrained classifier goes in --weights."
+        ) from error
+
+
 def load_head(path: PathLike = DEMO_HEAD) -> Any:
-    with safe_open(path, "pt") as file:
-        metadata = file.metadata()
-        state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (not a dict)
-    if metadata["version"] != _VERSION:
-        raise InputError(f"{path} has head format {metadata['version']}. Upgrade vit-backbone.")
-    about = json.loads(metadata["model"])
-    backbone = ViTFeatures(ViT.from_pretrained(about["weights"]), about["blocks"])
-    kind, spec = _KINDS[about["kind"]]
-    model = kind(backbone, spec(**about["spec"]))
-    model.load_state_dict(state | backbone.state_dict(prefix=_BACKBONE))
+    head = read_head(path)
+    backbone = ViTFeatures(ViT.from_pretrained(head.weights), head.blocks)
+    model = head.kind(backbone, head.spec)
+    model.load_state_dict(head.state | backbone.state_dict(prefix=BACKBONE))
     return model.eval()

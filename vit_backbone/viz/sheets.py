@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..bev.grid import BEVGrid
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
 from . import views
@@ -50,7 +51,7 @@ def token_sheet(frame: Frame, maps: Tensor, stride: int) -> np.ndarray:
 def detection_sheet(
     frame: Frame,
     boxes: Boxes,
-    reach: float,
+    grid: BEVGrid,
     title: str,
     vehicles: np.ndarray | None = None,
     paths: dict[str, np.ndarray] | None = None,
@@ -59,9 +60,9 @@ def detection_sheet(
     small = views.thumbnails(frame)
     pictures = views.pictures(small)
     views.draw_boxes(pictures, small.rig, boxes)
-    above = Overhead(reach)
+    above = Overhead.around(grid)
     if vehicles is not None:
-        above.paint_mask(vehicles)
+        above.paint_mask(vehicles, grid)
     above.draw_rings(10)
     above.draw_rig(frame.rig, 1.5)
     truth = frame.annotations[frame.annotations.points != 0]

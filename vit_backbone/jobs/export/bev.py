@@ -89,7 +89,7 @@ def export_bev(
         other += _calibration(rig.moved(yaw_pose(0.7, -0.4, 0.3)))
     if spec.temporal:
         names, outputs = [*names, "last_memory", "last_from_now"], [*outputs, "memory"]
-        example += [torch.zeros(spec.dim, model.grid.side, model.grid.side), torch.eye(4)]
+        example += [torch.zeros(spec.dim, *model.grid.shape), torch.eye(4)]
         other += [detector(*example)[-1].contiguous(), torch.from_numpy(yaw_pose(3, 1, 0.64)).float()]
     with capturing():
         graph = fold_constants(detector, example)
@@ -97,4 +97,5 @@ def export_bev(
             graph, tuple(example), input_names=names, output_names=outputs, opset_version=OPSET, verbose=False
         )
     about = {"classes": spec.classes, "reach": spec.reach, "cameras": rig.names}
+    about |= {"x_range": model.grid.edges[0], "y_range": model.grid.edges[1]}
     return write_checked(program, detector, [example, other], about, path)

@@ -30,6 +30,12 @@ def _warn(message: str) -> None:
     print_log(message, "current", logging.WARNING)
 
 
+def open_source(path: str, split: str | None, box_layout: str | None) -> Sequence[FrameRecord]:
+    if is_token_folder(path):
+        return StoredRecords(path, split)
+    return open_frames(path, split=split, box_layout=box_layout)
+
+
 def open_or_generate(
     path: str, split: str | None, box_layout: str | None, generate: dict[str, Any] | None
 ) -> tuple[Sequence[FrameRecord], Report]:
@@ -38,11 +44,7 @@ def open_or_generate(
         if dist.is_main_process() and (generate or not Path(path, VERSION_FOLDER).exists()):
             write_scenes(path, **generate)
         dist.barrier()
-    frames = (
-        StoredRecords(path, split)
-        if is_token_folder(path)
-        else open_frames(path, split=split, box_layout=box_layout)
-    )
+    frames = open_source(path, split, box_layout)
     report = check_frames(frames)
     for warning in report.warnings:
         _warn(warning)
@@ -121,17 +123,18 @@ class FrameDataset(torch.utils.data.Dataset):
         return frame
 
 
-def use_frames(cfg: Config, path: str) -> None:
-    """Point a BEV or planning config at other data. A split that the config names is kept."""
+def use_frames(cfg: Config, path: str, loaders: Sequence[str] = ("train", "val", "test")) -> None:
+    """Point a BEV or planning config's `loaders` at other data. A split that the config names is kept."""
     splits = list(StoredRecords(path).splits) if is_token_folder(path) else list_splits(path)
     # `val` also finds a split that is called `validation`.
     actual = {split_called(split): split for split in splits} | {split: split for split in splits}
     chosen = {}
-    for name, usual in (("train", "train"), ("val", "val"), ("test", "val")):
+    for name in loaders:
         if loader := cfg.get(f"{name}_dataloader"):
+            usual = "train" if name == "train" else "val"
             split = loader.dataset.get("split", usual if {"train", "val"} <= set(actual) else None)
             chosen[name] = actual.get(split, split) if split and splits else None
             loader.dataset.update(path=path, generate=None, split=chosen[name])
-    if not any(chosen.values()):
+    if not any(chosen.values()) and {"train", "test"} <= set(loaders):
         cause = f"No split of {path} ({', '.join(splits)}) is chosen" if splits else f"{path} has no splits"
-        _warn(f"{cause}: training and scoring use the same frames.")
+        _warn(f"{cause}: training and scoring use the same frames. --val-data names others to score on.")

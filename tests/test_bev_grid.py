@@ -1,0 +1,63 @@
+"""Grids that are rectangular, and not centred on the car."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import random_frame, small_vit
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from vit_backbone import BEVGrid, InputError
+from vit_backbone.bev.lift_splat import splat
+from vit_backbone.bev.model import BEVModel
+from vit_backbone.bev.segmentation_head import vehicle_mask
+from vit_backbone.bev.spec import BEVSpec
+from vit_backbone.geometry.poses import yaw_pose
+from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.viz.overhead import Overhead
+
+ranges = st.builds(lambda low, size: (low, low + size), st.integers(-20, 10), st.integers(2, 30))
+
+
+@given(ranges, ranges, st.data())
+def test_a_point_has_one_place_in_the_map_the_history_and_the_picture(x_range, y_range, data):
+    grid = BEVGrid(cell=0.5, x_range=x_range, y_range=y_range)
+    row, column = (data.draw(st.integers(1, count - 1)) for count in grid.shape)
+    point = torch.tensor([x_range[0] + column / 2 + 0.25, y_range[0] + row / 2 + 0.25, 0])
+    assert_close(grid.centres().view(*grid.shape, 2)[row, column], point[:2])
+    assert grid.in_cells(point[:2]).tolist() == [column, row]
+    assert_close(grid.from_unit(grid.to_unit(point[:2])), point[:2])
+    outside = torch.tensor([[x_range[1] + 0.1, point[1], 0], [point[0], y_range[0] - 0.1, 0]])
+    bev = splat(torch.ones(1, 1, 1), torch.cat([point[None], outside])[None, None], torch.ones(1, 1, 3), grid)
+    assert bev[0, 0].nonzero().tolist() == [[row, column]]
+    moved = grid.align(bev[0], yaw_pose(0.5, 0.5, 0))
+    assert moved[0, row - 1, column - 1] == pytest.approx(1, abs=1e-3)
+    above = Overhead.around(grid)
+    above.paint_mask(bev[0, 0].numpy(), grid)
+    x, y = above.pixels(point.numpy()).round().astype(int)
+    assert above.image[y, x, 2] >= above.image[..., 2].max() - 12 > 80
+
+
+@pytest.mark.parametrize("fields", [dict(view="lift_splat", cell=0.5), dict(head="query", temporal=True)])
+def test_a_model_learns_boxes_on_a_grid_beside_the_car(fields):
+    frame = random_frame(4, 3).moved(yaw_pose(9, -3, 0))
+    sizes = dict(token_dim=16, dim=16, cell=1, depth_bins=8, layers=2, heads=2, queries=20) | fields
+    spec = BEVSpec(("car",), (40, 64), segmentation=True, x_range=[0, 21], y_range=[-11, 5], **sizes)
+    model = BEVModel(ViTFeatures(small_vit()), spec)
+    optimiser = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=150)
+    for _ in range(150):
+        optimiser.zero_grad()
+        sum(model.loss([frame]).values()).backward()
+        optimiser.step()
+        schedule.step()
+    found, vehicles, grid = model.detect([frame])[0]
+    assert np.abs(found.values[:3, None, :2] - frame.annotations.values[:, :2]).max(-1).min(0).max() < 0.5
+    assert ((vehicles > 0.5) == vehicle_mask(frame.annotations, grid)).mean() > 0.95
+
+
+@pytest.mark.parametrize("edges", [(5, 5), (9, 1), (0, 4.3), (0,), 7, (0, np.inf), ("a", "b")])
+def test_a_bad_range_is_named(edges):
+    with pytest.raises(InputError, match="y_range"):
+        BEVGrid(cell=1, reach=8, y_range=edges)

@@ -1,0 +1,120 @@
+"""Training from a head file, on a user's own rig files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import LOOKING_FORWARD, scramble
+
+from vit_backbone import ViT, load_model
+from vit_backbone.bev.model import BEVModel
+from vit_backbone.bev.spec import BEVSpec
+from vit_backbone.data.images import write_image
+from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.trained import DEMO_PLANNER, load_head, save_head
+from vit_backbone.trained.adapting import start_from_head
+
+CONFIG = "bev/scenes_lift-splat_vit-s.py"
+SMALL = dict(token_dim=16, dim=16, cell=4.0, depth_bins=8, image_size=(42, 84))
+SHIPPED = dict(
+    reach=32.0, heights=(0.0, 2.4), view="lift_splat", layers=1, heads=2, points=1, segmentation=True
+)
+
+
+def model_of(weights, classes, **fields):
+    spec = BEVSpec(classes, **SMALL | SHIPPED | fields)
+    return BEVModel(ViTFeatures(ViT.from_pretrained(weights)), spec)
+
+
+def write_rig(folder, labels):
+    (folder / "front").mkdir(parents=True)
+    for index in range(2):
+        write_image(
+            folder / f"front/{index}.png", np.random.default_rng(index).integers(0, 256, (60, 100, 3), "u1")
+        )
+    pose = np.eye(4)
+    pose[:3, :3], pose[2, 3] = LOOKING_FORWARD, 1.5
+    camera = dict(images="front", intrinsics=dict(fx=80, fy=80, cx=50, cy=30), ego_from_camera=pose.tolist())
+    size = dict(length=4, width=1.8, height=1.6, yaw=0)
+    boxes = [dict(label=label, centre=[10 + 6 * at, 0, 0.8], **size) for at, label in enumerate(labels)]
+    (folder / "rig.json").write_text(
+        json.dumps(dict(version=2, cameras=dict(front=camera), frames=[dict(boxes=boxes)] * 2))
+    )
+    return folder / "rig.json"
+
+
+@pytest.fixture
+def head(tmp_path, tiny_weights):
+    model = model_of(tiny_weights, ("car", "truck", "pedestrian"))
+    scramble(model.head)
+    save_head(model, tiny_weights, (-1,), tmp_path / "head.safetensors")
+    return tmp_path / "head.safetensors"
+
+
+@pytest.fixture
+def options(tiny_weights):
+    fields = SMALL | {"backbone.pretrained": tiny_weights, "backbone.blocks": (-1,)}
+    return [
+        "--cfg-options",
+        *(f"model.{key}={value}" for key, value in fields.items()),
+        "train_cfg.max_iters=2",
+    ]
+
+
+@pytest.mark.parametrize("kind", ["centre", "query"])
+def test_known_classes_and_boxes_keep_their_outputs_in_any_order(kind, tiny_weights, tmp_path):
+    old = model_of(tiny_weights, ("car", "truck"), head=kind, queries=5)
+    scramble(old.head)
+    save_head(old, tiny_weights, (-1,), tmp_path / "head.safetensors")
+    old, new = (
+        load_head(tmp_path / "head.safetensors"),
+        model_of(tiny_weights, ("cone", "truck", "car"), head=kind, queries=5),
+    )
+    assert "untrained: cone." in start_from_head(new, tmp_path / "head.safetensors")
+    bev = torch.randn(1, 16, 16, 16)
+    (old_logits, old_boxes), (logits, boxes) = old.head(bev), new.head(bev)
+    torch.testing.assert_close(logits[..., [2, 1]], old_logits)
+    torch.testing.assert_close(boxes, old_boxes)
+    assert logits[..., 0].sigmoid().mean() < 0.1
+
+
+def test_a_run_adds_the_datas_classes_and_scores_a_second_source(cli, head, options, tmp_path):
+    mine, other = write_rig(tmp_path / "mine", ["tractor", "car"]), write_rig(tmp_path / "other", ["tractor"])
+    train = ["train", CONFIG, "--data", mine, "--val-data", other, "--work-dir", "run"]
+    options += [f"load_from={head}", "optim_wrapper.optimizer.lr=1e-9"]
+    saved = cli(*train, *options)["config"]
+    tuned, before = load_model("run/iter_2.pth", saved), load_model(head)
+    assert tuned.spec.classes == ("car", "truck", "pedestrian", "tractor")
+    kept = [index for index in range(len(tuned.head.output.weight)) if index != 3]
+    torch.testing.assert_close(tuned.head.output.weight[kept], before.head.output.weight)
+    torch.testing.assert_close(tuned.trunk.state_dict(), before.trunk.state_dict())
+    scores = cli("test", saved, "run/iter_2.pth")
+    assert "bev/AP_tractor" in scores and "bev/AP_car" not in scores
+    # The shipped config names three classes, and the checkpoint knows better.
+    assert cli(*train, "--resume", *options, "train_cfg.max_iters=3")["iterations"] == 3
+    assert "bev/AP_tractor" in cli("test", CONFIG, "run/iter_3.pth", "--data", other, *options)
+
+
+def test_classes_come_from_the_data_only_where_the_config_asks(cli, head, options, tmp_path):
+    train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["tractor", "car"]), "--work-dir"]
+    named = ("car", "truck", "pedestrian")
+    for name, extra, classes in [
+        ("plain", [], named),
+        ("fixed", [f"load_from={head}", "fixed_classes=True"], named),
+        ("unnamed", ["model.classes=None"], ("car", "tractor")),
+    ]:
+        saved = cli(*train, name, *options, *extra)["config"]
+        assert load_model(f"{name}/iter_2.pth", saved).spec.classes == classes
+
+
+def test_a_head_that_does_not_fit_is_refused_with_the_fix(cli, head, options, tmp_path):
+    train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["car"]), *options, f"load_from={head}"]
+    assert "set dim=16." in cli(*train, "model.dim=24", fails=True)
+    assert "blocks=(-1,)" in cli(*train, "model.backbone.blocks=(0,-1)", fails=True)
+    default = ["model.backbone.pretrained=facebook/dinov2-small", "model.backbone.blocks=(3,-1)"]
+    assert "holds a Planner" in cli(*train, *default, f"load_from={DEMO_PLANNER}", fails=True)
+    train[3] = write_rig(tmp_path / "capitals", ["Car"])
+    assert "'Car' and 'car'" in cli(*train, fails=True)
+    assert not list(Path().rglob("*.pth"))

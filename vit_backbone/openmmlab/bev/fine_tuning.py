@@ -1,0 +1,68 @@
+"""Fitting a BEV or planning config to the head file, the checkpoint or the data that a run starts from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from mmengine.config import Config
+
+from ...data.scenes.capture import CLASSES as GENERATED_CLASSES
+from ...errors import InputError
+from ...models.vit import DEFAULT_WEIGHTS
+from ...trained import is_head_file, read_head
+from ..configs import kind, walk
+from .dataset import open_source
+
+CLASSES_ENTRY = "bev_classes"  # in a checkpoint's metadata
+
+
+def prepare_training(cfg: Config, resumed_meta: dict[str, Any]) -> None:
+    """Check the backbone against any head file, and settle the classes."""
+    known: Sequence[str] = ()
+    if from_head := is_head_file(cfg.get("load_from")):
+        head = read_head(cfg.load_from)
+        backbone = cfg.model.get("backbone") or {}
+        stated = backbone.get("pretrained", DEFAULT_WEIGHTS), tuple(backbone.get("blocks", (-1,)))
+        if kind(backbone) != "ViTFeatures" or stated != (head.weights, head.blocks):
+            raise InputError(
+                f"{cfg.load_from} reads another backbone's features. Set model.backbone to "
+                f"dict(type='ViTFeatures', pretrained={head.weights!r}, blocks={head.blocks})."
+            )
+        known = getattr(head.spec, "classes", ())
+    if kind(cfg.model) != "BEVDetector":
+        return
+    if CLASSES_ENTRY in resumed_meta:
+        use_trained_classes(cfg, resumed_meta)
+    elif not cfg.model.get("classes") or (from_head and not cfg.get("fixed_classes")):
+        _set_classes(cfg, [*known, *_new_labels(cfg.train_dataloader.dataset, known)])
+
+
+def use_trained_classes(cfg: Config, meta: dict[str, Any]) -> None:
+    """A checkpoint knows its classes, also where they came from the data and not from the config."""
+    if (classes := meta.get(CLASSES_ENTRY)) and list(classes) != list(cfg.model.get("classes") or ()):
+        _set_classes(cfg, classes)
+
+
+def _new_labels(dataset: dict[str, Any], known: Sequence[str]) -> list[str]:
+    counts = Counter[str]()
+    for _, node in walk(dataset):
+        if kind(node) == "FrameDataset" and node.get("generate") is not None:
+            counts.update(GENERATED_CLASSES)
+        elif kind(node) == "FrameDataset":
+            for record in open_source(node["path"], node.get("split"), node.get("box_layout")):
+                counts.update(record.annotations.labels.tolist())
+    if not counts:
+        raise InputError("The training data has no boxes, so nothing can be learned from it. Add them.")
+    new, spellings = sorted(set(counts) - set(known)), {name.casefold(): name for name in known}
+    for label in new:
+        if (other := spellings.setdefault(label.strip().casefold(), label)) != label:
+            raise InputError(f"{label!r} and {other!r} would be two classes. Spell them alike in the data.")
+    return new
+
+
+def _set_classes(cfg: Config, classes: Sequence[str]) -> None:
+    cfg.model.classes = tuple(classes)
+    for name in ("train", "val", "test"):
+        for _, node in walk(cfg.get(f"{name}_dataloader")):
+            if kind(node) == "FrameDataset":
+                node["classes"] = tuple(classes)
