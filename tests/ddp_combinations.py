@@ -1,5 +1,6 @@
 """Run by torchrun: freezing x checkpointing x windows, with unused parameters forbidden."""
 
+import gc
 import itertools
 
 import torch
@@ -7,8 +8,8 @@ from torch import distributed
 
 from vit_backbone.openmmlab import ViTBackbone
 
-if __name__ == "__main__":
-    distributed.init_process_group("gloo")
+
+def main():
     torch.manual_seed(distributed.get_rank())
     for frozen, with_cp, window in itertools.product((0, 1, 2), (False, True), (0, 2)):
         vit = dict(width=32, depth=2, heads=2, mlp_width=32, drop_path=0.5, window=window, global_blocks=(1,))
@@ -25,4 +26,11 @@ if __name__ == "__main__":
         assert torch.equal(first, gradient) and gradient.abs().sum() > 0
         if distributed.get_rank() == 0:
             print(frozen, with_cp, window, "in step")
+
+
+if __name__ == "__main__":
+    distributed.init_process_group("gloo")
+    main()
+    gc.collect()  # a model that outlives its process group can abort the exit
+    distributed.barrier()
     distributed.destroy_process_group()

@@ -198,8 +198,8 @@ def test_every_parameter_gets_a_finite_gradient_under_autocast(fields, annotated
 def test_both_heads_learn_a_frames_boxes(fields):
     model, frame = small_model(**fields), random_frame(4, 3)
     optimiser = torch.optim.Adam(model.parameters(), 1e-2)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=150)
-    for _ in range(150):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=220)
+    for _ in range(220):
         optimiser.zero_grad()
         sum(model.loss([frame]).values()).backward()
         optimiser.step()

@@ -46,8 +46,8 @@ def test_a_model_learns_boxes_on_a_grid_beside_the_car(fields):
     spec = BEVSpec(("car",), (40, 64), segmentation=True, x_range=[0, 21], y_range=[-11, 5], **sizes)
     model = BEVModel(ViTFeatures(small_vit()), spec)
     optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=150)
-    for _ in range(150):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=220)
+    for _ in range(220):
         optimiser.zero_grad()
         sum(model.loss([frame]).values()).backward()
         optimiser.step()

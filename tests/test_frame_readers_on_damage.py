@@ -38,6 +38,7 @@ VALUES = st.just(REMOVED) | st.recursive(
 
 def modern_infos(dataset):
     box = [-2, 1.65, 15, 4, 1.6, 2, 0] if dataset == "kitti" else [9, 0, 0.8, 4, 2, 1.6, 0]
+    wider = (np.diag([0.9, 0.9, 1]) @ K).tolist()
     entries = [
         dict(
             token=str(i),
@@ -46,7 +47,7 @@ def modern_infos(dataset):
             lidar_points=dict(lidar2ego=np.eye(4).tolist()),
             images=dict(
                 CAM2=dict(img_path="front/0.jpg", cam2img=K, lidar2cam=CAMERA_FROM_LIDAR, timestamp=1.6e9),
-                CAM3=dict(img_path="back/0.jpg", cam2img=K, lidar2cam=CAMERA_FROM_LIDAR, timestamp=1.6e9),
+                CAM3=dict(img_path="back/0.jpg", cam2img=wider, lidar2cam=CAMERA_FROM_LIDAR, timestamp=1.6e9),
             ),
             instances=[dict(bbox_3d=box, bbox_label_3d=0, num_lidar_pts=5, num_radar_pts=0, velocity=[1, 0])],
         )

@@ -77,4 +77,6 @@ def test_a_token_folder_still_fits_its_weights():
     )
     found, wanted = (encoder.encode_frames([frame]).tokens for frame in (stored, fresh))
     torch.testing.assert_close(found, wanted, atol=1e-2, rtol=0)
-    np.testing.assert_equal(vars(stored.annotations), vars(fresh.annotations))
+    found, wanted = (dict(vars(frame.annotations)) for frame in (stored, fresh))
+    np.testing.assert_allclose(found.pop("values"), wanted.pop("values"), atol=1e-9)  # CPUs round differently
+    np.testing.assert_equal(found, wanted)

@@ -1,6 +1,7 @@
 """What keeps a training run good: whole loads and writes, nothing overwritten, a stop on divergence."""
 
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,13 @@ class SafeRunner(DeviceRunner):
     saved_config: Path | None = None
     earlier_run: Path | None = None  # where this run put what the work folder held
     _training = False
+    _last_start = 0  # the second in which this process last started a run
+
+    def setup_env(self, env_cfg: dict) -> None:
+        """mmengine names a run's log by the second, so two runs in one second would write to one file."""
+        time.sleep(min(max(SafeRunner._last_start + 1 - time.time(), 0), 1))
+        super().setup_env(env_cfg)
+        SafeRunner._last_start = int(time.time())
 
     def dump_config(self) -> None:
         """Put off until the data and the weights have loaded, so that a failed start changes nothing."""
