@@ -10,3 +10,4 @@ model = dict(
     ),
 )
 optim_wrapper = dict(constructor="ViTLayerDecay", paramwise_cfg=dict(layer_decay=0.8, vit_lr_mult=0.025))
+default_hooks = dict(freeze_vit=dict(type="FreezeViTAtFirst", steps=1000))

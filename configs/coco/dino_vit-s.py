@@ -23,3 +23,4 @@ param_scheduler = [
     dict(type="MultiStepLR", begin=0, end=12, by_epoch=True, milestones=[11], gamma=0.1, _scope_="mmdet"),
 ]
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
+default_hooks = dict(freeze_vit=dict(type="FreezeViTAtFirst", steps=1000))

@@ -16,3 +16,4 @@ optim_wrapper = dict(
     clip_grad=dict(max_norm=1.0),
 )
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
+default_hooks = dict(freeze_vit=dict(type="FreezeViTAtFirst", steps=1000))

@@ -145,6 +145,10 @@ class ViT(Encoder):
         self._lora_scale = lora.scale
         self.freeze(self.frozen_blocks)
 
+    @property
+    def has_lora(self) -> bool:
+        return self._lora_scale is not None
+
     def merge_lora(self) -> None:
         """Add any adapters into the weights. The model is then a plain one, with the same tokens."""
         if self._lora_scale is not None:

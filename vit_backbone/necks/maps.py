@@ -1,6 +1,7 @@
 """A ViT that returns feature maps shaped and aligned like a ResNet's."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import cast
 
 import torch
@@ -42,6 +43,7 @@ class FeatureMaps(nn.Module):
     ) -> None:
         super().__init__()
         self.vit = vit
+        self.vit_learns = True  # unlike freezing, this can change in the middle of a distributed run
         self.strides = tuple(strides)
         self.ignore_padding = ignore_padding
         self.token_stride = token_stride or min(_STRIDES, key=lambda stride: abs(stride - vit.spec.patch))
@@ -87,7 +89,14 @@ class FeatureMaps(nn.Module):
             maps = self._maps_of_cropped(images, unpadded_sizes(images), shapes)
         if self.training:
             # Necks often skip the finest map. DistributedDataParallel needs a gradient for its level anyway.
-            unused = sum(parameter.flatten()[0] for parameter in self.levels.parameters())
+            idle = list(self.levels.parameters())
+            if (
+                not self.vit_learns
+                and torch.distributed.is_available()
+                and torch.distributed.is_initialized()
+            ):
+                idle += self.vit.parameters()
+            unused = sum(parameter.flatten()[0] for parameter in idle)
             maps[-1] = maps[-1] + 0 * unused
         return tuple(level.contiguous() for level in maps)  # mmcv's kernels assume this layout
 
@@ -133,7 +142,8 @@ class FeatureMaps(nn.Module):
         pixels = pad_to_multiple(images, self.token_stride)
         grids = None if sizes is None else cells(sizes, self.token_stride)
         scaled = resize_cells(pixels, grids, self.token_stride, self.vit.spec.patch)
-        out = self.vit(scaled, self.blocks, image_grids=grids)
+        with nullcontext() if self.vit_learns else torch.no_grad():
+            out = self.vit(scaled, self.blocks, image_grids=grids)
         return torch.cat(out.hidden, -1).unflatten(1, out.grid)
 
 

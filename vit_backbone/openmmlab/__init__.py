@@ -10,6 +10,7 @@ from . import (
     folder_dataset,
     fusion,
     keep_heads,
+    late_start,
     layer_decay,
     ops,
     planning,
@@ -28,6 +29,7 @@ __all__ = [
     "folder_dataset",
     "fusion",
     "keep_heads",
+    "late_start",
     "layer_decay",
     "planning",
 ]

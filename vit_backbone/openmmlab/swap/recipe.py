@@ -2,6 +2,7 @@
 
 from ...errors import InputError
 from ..configs import kind
+from ..late_start import FROZEN_STEPS
 from ..layer_decay import BACKBONE_PART, PARAMWISE_KEYS
 from .model import Slot, find_slots, names_whole
 
@@ -31,7 +32,19 @@ def swap_recipe(cfg: dict) -> list[str]:
     if not wrapper.get("clip_grad"):
         wrapper["clip_grad"] = {"max_norm": 1.0}
         notes.append("optim_wrapper: gradients are clipped, against spikes while the new layers settle.")
-    return notes + _swap_schedule(cfg, old["lr"], kind(old) == "AdamW")
+    return notes + _swap_schedule(cfg, old["lr"], kind(old) == "AdamW") + _start_late(cfg)
+
+
+def _start_late(cfg: dict) -> list[str]:
+    backbones = [slot.owner[slot.key] for slot in find_slots(cfg)]
+    if not any("conv_branch" in backbone and "frozen_blocks" not in backbone for backbone in backbones):
+        return []
+    hook = {"type": "FreezeViTAtFirst", "steps": FROZEN_STEPS}
+    cfg["default_hooks"] = {**(cfg.get("default_hooks") or {}), "freeze_vit": hook}
+    return [
+        f"default_hooks.freeze_vit: the ViT starts to learn after {FROZEN_STEPS} steps, because the "
+        "gradients of untrained heads harm its features."
+    ]
 
 
 def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]:

@@ -1,0 +1,43 @@
+"""A hook that lets the new layers learn before the ViT does."""
+
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+from ..errors import InputError
+from .backbone import ViTBackbone
+
+FROZEN_STEPS = 1000
+
+
+@HOOKS.register_module()
+class FreezeViTAtFirst(Hook):
+    """Untrained heads send back gradients that harm pretrained features, so the ViT waits for them.
+
+    A ViT with LoRA adapters learns from the first step, since its own weights never change.
+
+    Args:
+        steps: How many training steps pass before each `ViTBackbone`'s ViT starts to learn.
+    """
+
+    def __init__(self, steps: int = FROZEN_STEPS) -> None:
+        if not isinstance(steps, int) or steps < 0:
+            raise InputError(f"FreezeViTAtFirst.steps must be a whole number from 0, not {steps!r}.")
+        self.steps = steps
+        self._backbones: list[ViTBackbone] = []
+
+    def before_train(self, runner: Runner) -> None:
+        backbones = (part for part in runner.model.modules() if isinstance(part, ViTBackbone))
+        self._backbones = [part for part in backbones if not part.vit.has_lora]
+        if self._backbones and runner.iter < self.steps:
+            runner.logger.info(f"The ViT stays frozen for the first {self.steps} steps (FreezeViTAtFirst).")
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        for backbone in self._backbones:
+            backbone.vit_learns = runner.iter >= self.steps
+
+    def after_train(self, runner: Runner) -> None:
+        for backbone in self._backbones:
+            backbone.vit_learns = True
