@@ -75,6 +75,23 @@ def test_train_resume_and_evaluate(family, cli, tmp_path, tiny_weights):
     assert 0 < (trained.blocks[1].fc1.weight - start.blocks[1].fc1.weight).abs().max() < 1e-2
 
 
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_vit_waits_for_the_heads_also_in_a_resumed_run(lora, cli, tmp_path, tiny_weights):
+    config = small_config("retinanet", tiny_weights, tmp_path)
+    run = ["train", config, "--data", write_coco(tmp_path / "coco", 2), "--work-dir", "run", "--resume"]
+    run += ["--cfg-options", "default_hooks.freeze_vit.steps=3", "param_scheduler=None"]
+    run += ["model.backbone.vit.lora.rank=2"] * lora
+    cli(*run, "train_cfg.max_epochs=2")
+    cli(*run, "train_cfg.max_epochs=4")
+    states = [torch.load(f"run/epoch_{step}.pth")["state_dict"] for step in (1, 2, 3, 4)]
+
+    def changes(part):
+        keys = [key for key in states[0] if key.startswith(f"backbone.{part}.")]
+        return [any(not torch.equal(a[key], b[key]) for key in keys) for a, b in zip(states, states[1:])]
+
+    assert changes("vit") == [lora, lora, True] and changes("conv_branch") == [True] * 3
+
+
 def test_predict_and_a_checkpoint_that_does_not_fit(cli, tmp_path, tiny_weights):
     config, coco = small_config("faster", tiny_weights, tmp_path), write_coco(tmp_path / "coco", 2)
     cli("train", config, "--data", coco, "--work-dir", "run")
@@ -117,6 +134,7 @@ def test_dist_train_with_two_gloo_processes(cli, tmp_path, tiny_weights):
     script = Path(__file__).parents[1] / "tools" / "dist_train.sh"
     run = ["--data", write_coco(tmp_path / "coco", 12), "--work-dir", tmp_path / "run"]
     options = ["--cfg-options", "model.backbone.frozen_blocks=1", "model.backbone.with_cp=True"]
+    options += ["default_hooks.freeze_vit.steps=2"]  # the ViT learns in the first and the third step
     log = launch("bash", script, small_config("retinanet", tiny_weights, tmp_path), 2, *run, *options)
     assert "Distributed training: True" in log
     assert torch.load(tmp_path / "run" / "epoch_1.pth")["meta"]["iter"] == 3

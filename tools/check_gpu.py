@@ -112,7 +112,7 @@ def training(config: str, options: list[str], folder: Path, data: str | None, qu
 
 def detection_training(weights: str, folder: Path, quick: bool) -> str:
     options = [f"model.backbone.pretrained={weights}", "train_dataloader.batch_size=2"]
-    options += ["model.backbone.conv_branch.pretrained=None", "default_hooks.freeze_vit.steps=1"]
+    options += ["model.backbone.conv_branch.pretrained=None", "default_hooks.freeze_vit.steps=2"]
     if quick:
         options += ["train_dataloader.dataset.pipeline.2.scale=(64,64)", "model.train_cfg.rcnn.sampler.num=8"]
     return training(

@@ -16,7 +16,8 @@ FROZEN_STEPS = 1000
 class FreezeViTAtFirst(Hook):
     """Untrained heads send back gradients that harm pretrained features, so the ViT waits for them.
 
-    A ViT with LoRA adapters learns from the first step, since its own weights never change.
+    The very first step does train the ViT, so that a lack of memory shows at once and not hours later.
+    A ViT with LoRA adapters never waits, since its own weights do not change.
 
     Args:
         steps: How many training steps pass before each `ViTBackbone`'s ViT starts to learn.
@@ -32,11 +33,11 @@ class FreezeViTAtFirst(Hook):
         backbones = (part for part in runner.model.modules() if isinstance(part, ViTBackbone))
         self._backbones = [part for part in backbones if not part.vit.has_lora]
         if self._backbones and runner.iter < self.steps:
-            runner.logger.info(f"The ViT stays frozen for the first {self.steps} steps (FreezeViTAtFirst).")
+            runner.logger.info(f"FreezeViTAtFirst keeps the ViT frozen from step 2 to step {self.steps}.")
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         for backbone in self._backbones:
-            backbone.vit_learns = runner.iter >= self.steps
+            backbone.vit_learns = runner.iter == 0 or runner.iter >= self.steps
 
     def after_train(self, runner: Runner) -> None:
         for backbone in self._backbones:
