@@ -118,3 +118,10 @@ def test_a_head_that_does_not_fit_is_refused_with_the_fix(cli, head, options, tm
     train[3] = write_rig(tmp_path / "capitals", ["Car"])
     assert "'Car' and 'car'" in cli(*train, fails=True)
     assert not list(Path().rglob("*.pth"))
+
+
+def test_an_older_info_file_trains_in_batches_with_its_box_layout(cli, options, data):
+    train = ["train", CONFIG, "--data", data / "nuscenes-0916"]
+    options += ["train_dataloader.batch_size=4", "val_cfg=None", "val_dataloader=None", "val_evaluator=None"]
+    assert "--box-layout" in cli(*train, *options, fails=True)
+    assert cli(*train, "--box-layout", "bevformer", *options)["iterations"] == 2

@@ -1,6 +1,7 @@
 """Training and testing with mmengine's Runner."""
 
 import os
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,14 @@ def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -
         kind.use_data(cfg, _absolute(data), classes)
     elif kind.classes_from_data:
         kind.use_data(cfg, cfg.train_dataloader.dataset.root, classes)
+
+
+def use_box_layout(cfg: Config, layout: str, loaders: Sequence[str] = ("train", "val", "test")) -> None:
+    if (kind := kind_of(cfg)) not in (BEV, PLANNER):
+        raise InputError(f"--box-layout is for BEV models and planners, not a {kind.name}. Leave it out.")
+    for name in loaders:
+        if loader := cfg.get(f"{name}_dataloader"):
+            loader.dataset.box_layout = layout
 
 
 def train(
