@@ -14,6 +14,7 @@ WIDTH = 32
 def language_model(family="gpt2"):
     torch.manual_seed(0)
     sizes = dict(vocab_size=50, hidden_size=WIDTH, num_hidden_layers=2, num_attention_heads=2)
+    sizes |= dict(sliding_window=4, num_key_value_heads=2) if family == "mistral" else {}
     config = transformers.AutoConfig.for_model(family, intermediate_size=64, initializer_range=0.3, **sizes)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
@@ -26,7 +27,7 @@ def decoder_of(padding="right", random_head=True):
     return decoder
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "mistral"])
 @pytest.mark.parametrize("padding", ["left", "right"])
 def test_a_batch_with_the_cache_gives_what_each_sample_gives_without(family, padding):
     model, decoder = language_model(family), decoder_of(padding)
@@ -34,7 +35,10 @@ def test_a_batch_with_the_cache_gives_what_each_sample_gives_without(family, pad
     hook = model.base_model.register_forward_pre_hook(
         lambda _, args, kwargs: lengths.append(kwargs["inputs_embeds"].shape[1]), with_kwargs=True
     )
+    model.train().gradient_checkpointing_enable()
     found = decoder.generate(model, {"vision": vision}, 3)
+    assert model.training
+    model.eval()
     hook.remove()
     assert lengths == [5] + [1] * 8 and found.shape == (3, 3, 3)
     for tokens, trajectory in zip(vision, found):
@@ -111,6 +115,10 @@ def test_mistakes_name_their_fix():
         decoder.generate(model, {"vision": [vision[0], None]}, 1)
     with pytest.raises(InputError, match="out of the prompt"):
         decoder.generate(model, {"vision": vision, "action": torch.randn(1, 1, 8)}, 1)
+    with pytest.raises(InputError, match="the masks"):
+        decoder(
+            model, {"vision": vision}, torch.zeros(1, 1, 3), {"action": torch.ones(1, 3).bool()}, clip=True
+        )
     narrow = ActionDecoder(TokenAdapter(16, {"vision": 6, "action": 32}), ActionTokenizer())
     with pytest.raises(InputError, match="width 32"):
         narrow.generate(model, {"vision": vision}, 1)

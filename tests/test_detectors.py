@@ -137,7 +137,9 @@ def test_dist_train_with_two_gloo_processes(cli, tmp_path, tiny_weights):
     options += ["default_hooks.freeze_vit.steps=2"]  # the ViT learns in the first and the third step
     log = launch("bash", script, small_config("retinanet", tiny_weights, tmp_path), 2, *run, *options)
     assert "Distributed training: True" in log
-    assert torch.load(tmp_path / "run" / "epoch_1.pth")["meta"]["iter"] == 3
+    checkpoint = torch.load(tmp_path / "run" / "epoch_1.pth")
+    assert checkpoint["meta"]["iter"] == 3
+    assert {int(state["step"]) for state in checkpoint["optimizer"]["state"].values()} == {2, 3}
     assert "coco/bbox_mAP" in cli("test", "run/small.py", "run/epoch_1.pth")
 
 

@@ -184,8 +184,12 @@ def test_what_openvino_cannot_run_is_refused(monkeypatch):
         pair()[1](images, image_grids=torch.tensor([[1, 1]]))
     vit, other = pair()
     other.add_lora()
-    with pytest.raises(InputError, match="blocks.0.qkv.*merge_lora"):
-        other.eval()(images)
+    with pytest.warns(UserWarning, match="LoRA"):
+        assert torch.allclose(other.eval()(images).patches, vit(images).patches, atol=1e-4)
+    wrapped = pair()[1]
+    wrapped.blocks[0].qkv = torch.nn.Sequential(wrapped.blocks[0].qkv)
+    with pytest.raises(InputError, match="blocks.0.qkv.*replaced or wrapped"):
+        wrapped.eval()(images)
     other.merge_lora()
     other.blocks[1].register_forward_hook(lambda *_: None)
     with pytest.warns(UserWarning, match="hooks on blocks.1"):

@@ -39,7 +39,8 @@ def test_the_backbone_takes_any_size(fields, cli):
 
 @pytest.mark.parametrize("calibration_input", [False, True])
 @pytest.mark.parametrize(
-    "fields", [{"view": "lift_splat", "head": "query"}, {"temporal": True, "segmentation": True}]
+    "fields",
+    [{"view": "lift_splat", "head": "query"}, {"temporal": True, "segmentation": True, "x_range": (-4, 9)}],
 )
 def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tmp_path):
     small = dict(image_size=(32, 48), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8, layers=1, heads=2)

@@ -97,6 +97,17 @@ def test_a_run_adds_the_datas_classes_and_scores_a_second_source(cli, head, opti
     assert "bev/AP_tractor" in cli("test", CONFIG, "run/iter_3.pth", "--data", other, *options)
 
 
+def test_a_checkpoints_classes_are_loaded_by_name(cli, options, tmp_path):
+    train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["tractor", "car"]), "--work-dir"]
+    before = load_model("first/iter_2.pth", cli(*train, "first", *options)["config"]).head.output.weight
+    options += ["load_from=first/iter_2.pth", "optim_wrapper.optimizer.lr=1e-9", "model.classes=None"]
+    after = load_model("second/iter_2.pth", cli(*train, "second", *options)["config"])
+    assert after.spec.classes == ("car", "tractor")
+    torch.testing.assert_close(after.head.output.weight[0], before[0])
+    torch.testing.assert_close(after.head.output.weight[2:], before[3:])
+    assert not torch.allclose(after.head.output.weight[1], before[1])
+
+
 def test_classes_come_from_the_data_only_where_the_config_asks(cli, head, options, tmp_path):
     train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["tractor", "car"]), "--work-dir"]
     named = ("car", "truck", "pedestrian")
@@ -112,6 +123,7 @@ def test_classes_come_from_the_data_only_where_the_config_asks(cli, head, option
 def test_a_head_that_does_not_fit_is_refused_with_the_fix(cli, head, options, tmp_path):
     train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["car"]), *options, f"load_from={head}"]
     assert "set dim=16." in cli(*train, "model.dim=24", fails=True)
+    assert "Set cameras=()" in cli(*train, "model.cameras=[front]", fails=True)
     assert "blocks=(-1,)" in cli(*train, "model.backbone.blocks=(0,-1)", fails=True)
     default = ["model.backbone.pretrained=facebook/dinov2-small", "model.backbone.blocks=(3,-1)"]
     assert "holds a Planner" in cli(*train, *default, f"load_from={DEMO_PLANNER}", fails=True)
@@ -120,8 +132,9 @@ def test_a_head_that_does_not_fit_is_refused_with_the_fix(cli, head, options, tm
     assert not list(Path().rglob("*.pth"))
 
 
-def test_an_older_info_file_trains_in_batches_with_its_box_layout(cli, options, data):
-    train = ["train", CONFIG, "--data", data / "nuscenes-0916"]
-    options += ["train_dataloader.batch_size=4", "val_cfg=None", "val_dataloader=None", "val_evaluator=None"]
+def test_an_older_info_file_trains_in_batches_with_its_box_layout(cli, options, data, tmp_path):
+    other = write_rig(tmp_path / "other", ["car"])
+    train = ["train", CONFIG, "--data", data / "nuscenes-0916", "--val-data", other]
+    options += ["train_dataloader.batch_size=4"]
     assert "--box-layout" in cli(*train, *options, fails=True)
     assert cli(*train, "--box-layout", "bevformer", *options)["iterations"] == 2

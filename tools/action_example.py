@@ -120,7 +120,7 @@ def mean_error(driver: Driver, samples: list[Sample]) -> float:
 
 def run(folder: Path, name: str, steps: int, scenes: Sequence[int]) -> dict[str, float]:
     torch.manual_seed(0)
-    write_scenes(folder / "scenes", *scenes, frames=11, seed=2, size=(98, 168))
+    write_scenes(folder / "scenes", scenes[0], scenes[1], frames=11, seed=2, size=(98, 168))
     seen, held_out = (read_samples(folder / "scenes", split) for split in ("train", "val"))
     driver = Driver(name, moves_of(seen), folder / "tokens")
     train(driver, seen, steps)

@@ -59,7 +59,7 @@ def add_engine(parser: argparse.ArgumentParser) -> None:
 
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", help="a dataset folder, in place of the config's")
-    parser.add_argument("--box-layout", choices=BOX_LAYOUTS, help="what wrote --data, if an older info file")
+    parser.add_argument("--box-layout", choices=BOX_LAYOUTS, help="what wrote an older info file")
     parser.add_argument("--work-dir", help="where logs and checkpoints go (work_dirs/CONFIG)")
     parser.add_argument("--cfg-options", nargs="+", metavar="KEY=VALUE", help="override config entries")
     parser.add_argument("--launcher", choices=("none", "pytorch"), help="optional: torchrun is detected")

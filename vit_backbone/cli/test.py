@@ -19,6 +19,4 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from ..openmmlab import configs, running
 
     cfg = configs.load_config(args.config, args.cfg_options)
-    if args.box_layout:
-        running.use_box_layout(cfg, args.box_layout)
-    return running.test(cfg, args.checkpoint, args.work_dir, args.data, args.tta)
+    return running.test(cfg, args.checkpoint, args.work_dir, args.data, args.tta, args.box_layout)

@@ -31,12 +31,14 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.amp not in (None, *options.AMP_DTYPES):
         raise InputError(f"--amp takes fp16 or bf16, not {args.amp!r}.")
     cfg = configs.load_config(args.config, args.cfg_options)
-    if args.box_layout:
-        running.use_box_layout(
-            cfg, args.box_layout, ("train",) if args.val_data else ("train", "val", "test")
-        )
     runner = running.train(
-        cfg, args.work_dir, args.data, args.resume, options.AMP_DTYPES.get(args.amp, False), args.val_data
+        cfg,
+        args.work_dir,
+        args.data,
+        args.resume,
+        options.AMP_DTYPES.get(args.amp, False),
+        args.val_data,
+        args.box_layout,
     )
     if runner.earlier_run:
         print(f"What the work folder held before this run is now in {runner.earlier_run}.")

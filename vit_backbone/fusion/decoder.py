@@ -1,6 +1,7 @@
 """Training a language model to answer with action tokens, and getting its answer."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -52,18 +53,30 @@ class ActionDecoder(nn.Module):
         return self._scores(hidden.gather(1, before.expand(-1, -1, hidden.shape[2])), first=0)
 
     def loss(
-        self, model: Any, prompt: Streams, trajectories: Tensor, masks: Masks = None, *, spread: float = 0.0
+        self,
+        model: Any,
+        prompt: Streams,
+        trajectories: Tensor,
+        masks: Masks = None,
+        *,
+        spread: float = 0.0,
+        clip: bool = False,
     ) -> Tensor:
         """The mean cross-entropy of the ids of `trajectories` [batch, steps, D], and of no other token.
 
         With `spread`, each target is a bell of that many bins, so that a near miss costs less than a far one.
+        With `clip`, a value outside the tokenizer's range counts as the nearest bin.
         """
-        ids = self.tokenizer.encode(trajectories)
+        ids = self.tokenizer.encode(trajectories, clip=clip)
         logits = self.logits(model, prompt, ids, masks).flatten(0, 1)
         if spread <= 0:
             return F.cross_entropy(logits, ids.flatten())
         apart = torch.arange(self.tokenizer.bins, device=ids.device) - ids.flatten()[:, None]
         return F.cross_entropy(logits, (-0.5 * (apart / spread) ** 2).softmax(-1))
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        """The same as `loss`, for wrappers such as DistributedDataParallel."""
+        return self.loss(*args, **kwargs)
 
     @torch.no_grad()
     def generate(self, model: Any, prompt: Streams, steps: int, masks: Masks = None) -> Tensor:
@@ -71,20 +84,31 @@ class ActionDecoder(nn.Module):
         if steps < 1:
             raise InputError(f"steps must be 1 or more, not {steps}.")
         sequence = self._join(prompt, masks)
-        mask, samples = sequence.mask, torch.arange(len(sequence.mask), device=sequence.mask.device)
-        hidden, cache = _run(model, sequence.tokens, mask, sequence.position_ids, use_cache=True)
-        last = (mask * torch.arange(mask.shape[1], device=mask.device)).argmax(1)
-        ids = self._scores(hidden[samples, last, None], first=0).argmax(-1)
+        # Padding goes to the left: after the prompt, it would use up a model's sliding window.
+        mask, order = sequence.mask.to(torch.uint8).sort(dim=1, stable=True)
+        tokens = sequence.tokens.gather(1, order[..., None].expand_as(sequence.tokens))
+        with _in_eval_mode(model):
+            return self.tokenizer.decode(self._greedy_ids(model, tokens, mask, steps))
+
+    def _greedy_ids(self, model: Any, tokens: Tensor, mask: Tensor, steps: int) -> Tensor:
+        hidden, cache = _run(model, tokens, mask, (mask.cumsum(1) - 1).clamp(min=0), use_cache=True)
+        ids = self._scores(hidden[:, -1:], first=0).argmax(-1)
         for count in range(1, steps * self.tokenizer.axes):
             token = self.adapter({self.stream: self.tokenizer.embed(ids)[:, -1:]}).tokens
-            position, mask = mask.sum(1, keepdim=True), F.pad(mask, (0, 1), value=True)
+            position, mask = mask.sum(1, keepdim=True), F.pad(mask, (0, 1), value=1)
             hidden, cache = _run(model, token, mask, position, use_cache=True, past_key_values=cache)
             ids = torch.cat([ids, self._scores(hidden, first=count).argmax(-1)], 1)
-        return self.tokenizer.decode(ids)
+            if cache.get_seq_length() != mask.shape[1]:
+                raise InputError(
+                    "The language model did not keep its cache. Give a causal model of transformers."
+                )
+        return ids
 
     def _join(self, prompt: Streams, masks: Masks, actions: Tensor | None = None) -> TokenSequence:
-        if prompt.get(self.stream) is not None:
-            raise InputError(f"Leave stream {self.stream!r} out of the prompt: the decoder adds it.")
+        if prompt.get(self.stream) is not None or self.stream in (masks or {}):
+            raise InputError(
+                f"Leave stream {self.stream!r} out of the prompt and the masks: the decoder adds it."
+            )
         sequence = self.adapter({**prompt, self.stream: actions}, masks)
         if not (sequence.mask.sum(1) > (0 if actions is None else actions.shape[1])).all():
             raise InputError(
@@ -97,6 +121,18 @@ class ActionDecoder(nn.Module):
         scores = self.head(hidden.to(self.head.weight.dtype)).unflatten(-1, (self.tokenizer.axes, -1))
         places = torch.arange(hidden.shape[1], device=hidden.device)
         return scores[:, places, (places + first) % self.tokenizer.axes].float()
+
+
+@contextmanager
+def _in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """In training mode, dropout would be on, and gradient checkpointing would turn the cache off."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 def _run(model: Any, tokens: Tensor, mask: Tensor, positions: Tensor, **options: Any) -> tuple[Tensor, Any]:

@@ -1,8 +1,7 @@
 """Training and testing with mmengine's Runner."""
 
 import os
-from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..trained import is_head_file
 from ..weights.sources import load_checkpoint_meta
 from .augmented_test import use_augmented_views
 from .bev import use_frames
+from .bev.dataset import open_source
 from .bev.fine_tuning import prepare_training, use_trained_classes
 from .configs import require_mmdet
 from .devices import use_mixed_precision
@@ -83,11 +83,16 @@ def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -
         kind.use_data(cfg, cfg.train_dataloader.dataset.root, classes)
 
 
-def use_box_layout(cfg: Config, layout: str, loaders: Sequence[str] = ("train", "val", "test")) -> None:
-    if (kind := kind_of(cfg)) not in (BEV, PLANNER):
+def _use_box_layout(cfg: Config, layout: str | None, two_sources: bool = False) -> None:
+    """Of two sources, only one that does not open without the layout gets it."""
+    if layout and (kind := kind_of(cfg)) not in (BEV, PLANNER):
         raise InputError(f"--box-layout is for BEV models and planners, not a {kind.name}. Leave it out.")
-    for name in loaders:
+    for name in ("train", "val", "test") if layout else ():
         if loader := cfg.get(f"{name}_dataloader"):
+            if two_sources:
+                with suppress(InputError):
+                    open_source(loader.dataset.path, loader.dataset.get("split"), None)
+                    continue
             loader.dataset.box_layout = layout
 
 
@@ -98,6 +103,7 @@ def train(
     resume: str | None = None,
     amp: bool | str = False,
     val_data: str | None = None,
+    box_layout: str | None = None,
 ) -> SafeRunner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder. `amp` names a dtype."""
     reads_frames = (kind := kind_of(cfg)) in (BEV, PLANNER)
@@ -115,6 +121,7 @@ def train(
                 use_frames(cfg, _absolute(data), ("train",))
         else:
             _use_data(cfg, data, trained_classes(meta))
+        _use_box_layout(cfg, box_layout, two_sources=bool(val_data))
         if reads_frames:
             prepare_training(cfg, meta)
         if "config" in meta:  # mmengine executes this entry when it resumes. Its own checkpoints lack it.
@@ -139,13 +146,19 @@ def _checkpoint_to_resume(cfg: Config, folder: WorkFolder, resume: str | None) -
 
 
 def test(
-    cfg: Config, checkpoint: str, work_dir: str | None = None, data: str | None = None, tta: bool = False
+    cfg: Config,
+    checkpoint: str,
+    work_dir: str | None = None,
+    data: str | None = None,
+    tta: bool = False,
+    box_layout: str | None = None,
 ) -> dict[str, float]:
     """`tta` merges a 2D detector's results over the config's `tta_pipeline`, or else over a mirror image."""
     if tta and (kind := kind_of(cfg)) is not DETECTOR:
         raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
     meta = load_checkpoint_meta(Path(checkpoint))
     _use_data(cfg, data, trained_classes(meta))
+    _use_box_layout(cfg, box_layout)
     if kind_of(cfg) is BEV:
         use_trained_classes(cfg, meta)
     cfg.resume, cfg.load_from = False, checkpoint

@@ -17,7 +17,7 @@ from ..errors import InputError
 from ..files import atomic_path
 from ..fusion.planner import Planner
 from ..trained import is_head_file
-from ..trained.adapting import start_from_head
+from ..trained.adapting import fit_classes, start_from_head
 from .bev.fine_tuning import CLASSES_ENTRY
 from .configs import walk
 from .devices import DeviceRunner
@@ -27,6 +27,10 @@ from .work_folder import WorkFolder
 
 _AMP_PATIENCE = 20  # steps; the loss scaler skips an occasional overflow by itself
 _ADVICE = "Earlier checkpoints are kept. Lower the learning rate, add warm-up or clip_grad, and --resume."
+
+
+def _frame_model(model: torch.nn.Module) -> BEVModel | Planner | None:
+    return next((part for part in model.modules() if isinstance(part, BEVModel | Planner)), None)
 
 
 class FiniteLoss(Hook):
@@ -54,7 +58,10 @@ class WholeLoad(Hook):
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         model = getattr(runner.model, "module", runner.model)
-        matches, total = count_matches(fit_names(checkpoint, model), model, self.source)
+        state, old_classes = fit_names(checkpoint, model), (checkpoint.get("meta") or {}).get(CLASSES_ENTRY)
+        if old_classes and isinstance(bev := _frame_model(model), BEVModel):
+            fit_classes(state, old_classes, model.state_dict(), bev.spec.classes)
+        matches, total = count_matches(state, model, self.source)
         runner.logger.info(f"{self.source} holds {matches} of the model's {total} tensors.")
 
 
@@ -91,13 +98,10 @@ class SafeRunner(DeviceRunner):
             self._save_config()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> Any:
-        if self.resume_from is None and is_head_file(filename) and (model := self._frame_model()):
+        if self.resume_from is None and is_head_file(filename) and (model := _frame_model(self.model)):
             self.logger.info(start_from_head(model, filename))
             return {}
         return super().load_checkpoint(filename, *args, **kwargs)
-
-    def _frame_model(self) -> BEVModel | Planner | None:
-        return next((part for part in self.model.modules() if isinstance(part, BEVModel | Planner)), None)
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         """A phase that would begin after a short run's end is left out. mmengine raises an error for it."""
@@ -152,7 +156,7 @@ class SafeRunner(DeviceRunner):
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
-        if isinstance(model := self._frame_model(), BEVModel):
+        if isinstance(model := _frame_model(self.model), BEVModel):
             kwargs["meta"] = (kwargs.get("meta") or {}) | {CLASSES_ENTRY: list(model.spec.classes)}
         if "://" in str(out_dir) or not dist.is_main_process():
             super().save_checkpoint(out_dir, filename, *args, **kwargs)

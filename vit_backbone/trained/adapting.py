@@ -1,5 +1,6 @@
 """Starting a model from a head file, whose classes may differ from the model's."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import torch
@@ -9,18 +10,26 @@ from ..bev.model import BEVModel
 from ..errors import InputError
 from ..files import PathLike
 from ..fusion.planner import Planner
+from ..weights.sources import State
 from . import BACKBONE, read_head
 
 # The layers whose first rows are one for each class. Any further rows are the box regression.
 _CLASS_LAYERS = ("head.output.", ".classify.")
 
 
-def _with_classes(old: Tensor, old_classes: tuple[str, ...], new: Tensor, classes: tuple[str, ...]) -> Tensor:
+def _class_rows(old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes: Sequence[str]) -> Tensor:
     rows = [
-        old[old_classes.index(name)].to(new) if name in old_classes else new[index]
+        old[old_classes.index(name)].to(fresh) if name in old_classes else fresh[index]
         for index, name in enumerate(classes)
     ]
-    return torch.cat([torch.stack(rows), old[len(old_classes) :].to(new)])
+    return torch.cat([torch.stack(rows), old[len(old_classes) :].to(fresh)])
+
+
+def fit_classes(state: State, old_classes: Sequence[str], fresh: State, classes: Sequence[str]) -> None:
+    """In place, give `state` a row for each of `classes`, by name. New ones come from the `fresh` state."""
+    for key in state.keys() & fresh.keys():
+        if any(layer in key for layer in _CLASS_LAYERS) and state[key].shape[1:] == fresh[key].shape[1:]:
+            state[key] = _class_rows(state[key], old_classes, fresh[key], classes)
 
 
 def start_from_head(model: BEVModel | Planner, path: PathLike) -> str:
@@ -31,13 +40,14 @@ def start_from_head(model: BEVModel | Planner, path: PathLike) -> str:
     ours, theirs = asdict(model.spec), asdict(head.spec)
     classes, old_classes = ours.pop("classes", ()), theirs.pop("classes", ())
     differing = ", ".join(f"{key}={value!r}" for key, value in theirs.items() if ours[key] != value)
+    if ours.get("cameras") != theirs.get("cameras"):
+        raise InputError(f"{path} has an embedding for each of its cameras. Set cameras={theirs['cameras']}.")
     state = model.state_dict()
+    fit_classes(head.state, old_classes, state, classes)
     for key, fresh in state.items():
         if key.startswith(BACKBONE):
             continue
         old = head.state.get(key)
-        if old is not None and old.shape[1:] == fresh.shape[1:] and any(x in key for x in _CLASS_LAYERS):
-            old = _with_classes(old, old_classes, fresh, classes)
         if old is None or old.shape != fresh.shape:
             raise InputError(
                 f"{path} has no {key} that fits this model. In the config's model, set {differing}."

@@ -61,6 +61,9 @@ def runs_now(vit: Encoder, *inputs: Tensor | None) -> bool:
         )
     if any(block.training for block in vit.blocks):
         return False
+    if getattr(vit, "has_lora", False):  # as in the validation of a run that trains them
+        warnings.warn("OpenVINO cannot run LoRA adapters, so torch does until they are merged.", stacklevel=2)
+        return False
     if torch.is_grad_enabled() and any(
         x is not None and x.requires_grad for x in (*inputs, *vit.parameters())
     ):
@@ -73,7 +76,7 @@ def runs_now(vit: Encoder, *inputs: Tensor | None) -> bool:
         if type(module) not in _KNOWN_MODULES or "forward" in vars(module) or not plain:
             raise InputError(
                 f"engine='openvino' cannot run {name}, which was replaced or wrapped. "
-                "Call vit.merge_lora() if it has adapters, or use engine='torch'."
+                "Merge any adapters into its weights, or use engine='torch'."
             )
         if has_forward_hooks(module):
             warnings.warn(f"OpenVINO does not call the hooks on {name}. Use engine='torch'.", stacklevel=2)
