@@ -73,7 +73,7 @@ def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tm
     frame = type(before)(tuple(255 - image for image in before.images), rig, world_from_ego=motion, scene="a")
     more = {}
     if model.spec.temporal:
-        more = {"last_memory": np.zeros((16, 16, 16), "f"), "last_from_now": motion.astype("f")}
+        more = {"last_memory": np.zeros((16, 16, 13), "f"), "last_from_now": motion.astype("f")}
         more["last_memory"] = run(before, **more)["memory"]
     found, wanted = run(frame, **more), model.detect([frame], [before])[0].boxes
     # torch rounds the resized images to whole numbers, and the file does not.
