@@ -31,7 +31,6 @@ class VisionLanguage(nn.Module):
             {"vision": vision_width, "navigation": dim, "answer": dim},
             unchanged=("navigation", "answer"),
             padding="left",
-            token_norm=self.text.norm,
         )
 
     def join(self, vision: Tensor, sentences: Sequence[str], answer: str | None = None) -> TokenSequence:
