@@ -43,6 +43,14 @@ def test_voc_as_people_save_it(tmp_path):
     )
 
 
+def test_voc_tags_in_capitals_lose_no_box(tmp_path):
+    for name in "ab":
+        voc(tmp_path, name, [(1, 1, 9, 9)])
+        path = tmp_path / f"Annotations/{name}.xml"
+        path.write_bytes(path.read_bytes().replace(b"object>", b"Object>").replace(b"xmin>", b"XMin>"))
+    assert read_split(tmp_path, "train").records[0].annotations[0].box == (0, 0, 8, 8)
+
+
 def test_without_lists_a_fifth_is_held_out(tmp_path):
     for index in range(10):
         voc(tmp_path, index, [(1, 1, 9, 9)])

@@ -34,6 +34,8 @@ def _parse(path: Path) -> _File | None:
             f"{path} is not a valid VOC annotation: {error}. Mend it, or save it as UTF-8 "
             'with encoding="utf-8" in its first line.'
         ) from error
+    for element in tree.iter():
+        element.tag = element.tag.lower()
     if tree.tag != "annotation" and tree.find("object") is None and tree.find("size") is None:
         return None
     try:
