@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from vit_backbone import CameraRig, InputError
+from vit_backbone.bev.choice import build_bev
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.jobs import export
@@ -79,6 +80,26 @@ def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tm
     # torch rounds the resized images to whole numbers, and the file does not.
     np.testing.assert_allclose(found["scores"][:5], wanted.scores[:5], rtol=0.03)
     assert np.abs(found["boxes"][:, :6] - wanted.values[0, :6]).max(1).min() < 0.05
+
+
+@pytest.mark.parametrize("calibration_input", [False, True])
+def test_an_object_model_goes_from_raw_images_to_boxes(calibration_input, tmp_path):
+    torch.manual_seed(0)
+    spec = BEVSpec(("a", "b"), (32, 48), view="objects", token_dim=16, dim=16, layers=1, temporal=True)
+    model = build_bev(ViTFeatures(small_vit(depth=1)), spec).eval()
+    torch.nn.init.normal_(model.objects.cells.output.weight[:2], std=1)
+    torch.nn.init.normal_(model.objects.second_look.correction.weight, std=0.05)
+    frame = random_frame(0, 2)
+    rig = CameraRig(frame.rig.names, frame.rig.intrinsics, frame.rig.ego_from_camera, frame.rig.sizes)
+    frame = replace(frame, rig=rig)
+    assert not export.export_bev(model, frame, tmp_path / "bev.onnx", calibration_input)["tensorrt_obstacles"]
+    feed = {name: image.numpy() for name, image in zip(rig.names, frame.images)}
+    if calibration_input:
+        feed |= {key: getattr(rig, key).float().numpy() for key in ("intrinsics", "ego_from_camera")}
+    boxes, _, scores = onnxruntime.InferenceSession(tmp_path / "bev.onnx").run(None, feed)
+    wanted = model.detect([frame])[0].boxes
+    np.testing.assert_allclose(scores[:3], wanted.scores[:3], rtol=0.05)
+    assert boxes.shape[1] == 7 and np.abs(boxes[:, :6] - wanted.values[0, :6]).max(1).min() < 0.1
 
 
 def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):

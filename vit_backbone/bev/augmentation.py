@@ -1,10 +1,12 @@
 """Fitting frames to a model's input, and random changes that keep their geometry true."""
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
+from ..errors import InputError
 from ..geometry.frame import Frame, ImageEdit
 from ..geometry.poses import yaw_pose
 from ..geometry.rig import CameraRig, Size
@@ -42,6 +44,13 @@ class Augmentation:
     rotation: float = 0.0  # of the ego frame, degrees either way
     shift: float = 0.0  # metres either way
     mirror: bool = False
+    image_shift: float = 0.0  # up or down, as a share of the image's height, much as a camera's pitch does
+    # Each frame's images get only this many different changes, so that a feature cache can hold them all.
+    variants: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.variants is not None and not (isinstance(self.variants, int) and self.variants > 0):
+            raise InputError(f"variants must be a positive whole number or None, not {self.variants!r}.")
 
     def __call__(self, frames: list[Frame], target: Size, rng: np.random.Generator) -> list[Frame]:
         """Fit and change a frame and its history. They share one move of the ego frame."""
@@ -50,8 +59,22 @@ class Augmentation:
         if self.mirror and rng.random() < 0.5:
             move = move @ np.diag([1.0, -1, 1, 1])
 
-        def edits(rig: CameraRig) -> list[ImageEdit]:
-            flips = self.image_flip & (rng.random(len(rig)) < 0.5)
-            return [fitting(rig, i, target, rng.uniform(*self.zoom), flip) for i, flip in enumerate(flips)]
+        variant = None if self.variants is None else int(rng.integers(self.variants))
+        return [frame.edited(self._edits(frame, target, rng, variant)).moved(move) for frame in frames]
 
-        return [frame.edited(edits(frame.rig)).moved(move) for frame in frames]
+    def _edits(
+        self, frame: Frame, target: Size, rng: np.random.Generator, variant: int | None
+    ) -> list[ImageEdit]:
+        if variant is None:
+            flips = rng.random(len(frame.rig)) < 0.5
+        else:
+            rng = np.random.default_rng([zlib.crc32(frame.token.encode(errors="replace")), variant])
+            flips = np.full(len(frame.rig), variant % 2 == 1)
+        edits = [
+            fitting(frame.rig, camera, target, rng.uniform(*self.zoom), self.image_flip and bool(flip))
+            for camera, flip in enumerate(flips)
+        ]
+        if not self.image_shift:
+            return edits
+        shifts = rng.uniform(-self.image_shift, self.image_shift, len(edits))
+        return [replace(e, top=e.top + round(shift * e.size[0])) for e, shift in zip(edits, shifts)]

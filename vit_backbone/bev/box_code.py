@@ -19,18 +19,27 @@ class Detections(NamedTuple):
     scores: Tensor  # [batch, K]
 
 
+def heading_code(yaw: Tensor) -> Tensor:
+    """[..., 1] to [..., 4]."""
+    return torch.cat([yaw.sin(), yaw.cos(), (2 * yaw).sin(), (2 * yaw).cos()], -1)
+
+
+def heading_of(code: Tensor) -> Tensor:
+    sin, cos, sin_twice, cos_twice = code.split(1, -1)
+    axis = torch.atan2(sin_twice, cos_twice) / 2
+    sign = torch.where(sin * axis.sin() + cos * axis.cos() < 0, -1, 1)
+    return torch.atan2(sign * axis.sin(), sign * axis.cos())
+
+
 def encode(boxes: Tensor) -> Tensor:
-    yaw = boxes[..., 6:7]
-    angles = [yaw.sin(), yaw.cos(), (2 * yaw).sin(), (2 * yaw).cos()]
-    return torch.cat([boxes[..., :3], boxes[..., 3:6].log(), boxes[..., 7:9], *angles], -1)
+    return torch.cat(
+        [boxes[..., :3], boxes[..., 3:6].log(), boxes[..., 7:9], heading_code(boxes[..., 6:7])], -1
+    )
 
 
 def decode(code: Tensor) -> Tensor:
-    sin, cos, sin_twice, cos_twice = code[..., 8:].split(1, -1)
-    axis = torch.atan2(sin_twice, cos_twice) / 2
-    sign = torch.where(sin * axis.sin() + cos * axis.cos() < 0, -1, 1)
-    yaw = torch.atan2(sign * axis.sin(), sign * axis.cos())
-    return torch.cat([code[..., :3], code[..., 3:6].clamp(-5, 5).exp(), yaw, code[..., 6:8]], -1)
+    size, yaw = code[..., 3:6].clamp(-5, 5).exp(), heading_of(code[..., 8:])
+    return torch.cat([code[..., :3], size, yaw, code[..., 6:8]], -1)
 
 
 def code_errors(predicted: Tensor, target: Tensor) -> Tensor:

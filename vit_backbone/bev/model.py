@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..errors import InputError
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
 from ..geometry.visibility import in_view
@@ -16,6 +17,7 @@ from ..multicam.encoder import MultiCameraEncoder
 from ..multicam.tokens import CameraTokens
 from ..tensors import upload
 from .augmentation import fit
+from .box_code import Detections
 from .centre_head import CentreHead
 from .cross_attention import BEVCrossAttention
 from .depth import DepthNet
@@ -36,6 +38,15 @@ class Prediction(NamedTuple):
     boxes: Boxes  # in the ego frame, best first
     vehicles: np.ndarray | None  # [y, x] probabilities, with a segmentation head
     grid: BEVGrid
+
+
+def as_boxes(found: Detections, classes: Sequence[str]) -> list[Boxes]:
+    """For each sample, without those that score next to nothing."""
+    results = []
+    for values, labels, scores in zip(*(field.cpu().numpy() for field in found)):
+        kept = scores > _MIN_SCORE
+        results.append(Boxes.of(values[kept], np.array(classes)[labels[kept]], scores[kept]))
+    return results
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
@@ -65,6 +76,8 @@ class BEVModel(nn.Module):
 
     def __init__(self, backbone: ImageBackbone, spec: BEVSpec) -> None:
         super().__init__()
+        if spec.view == "objects":
+            raise InputError("view='objects' is another class. Build it with bev.choice.build_bev.")
         self.spec, self.grid = spec, spec.grid
         self.encoder = MultiCameraEncoder(backbone, spec.token_dim, cameras=spec.cameras, rays=True)
         self.depth = DepthNet(spec.token_dim, spec.dim, spec.depth_bins, 1.25 * self.grid.farthest)
@@ -112,12 +125,10 @@ class BEVModel(nn.Module):
     def predictions(self, bev: Tensor) -> list[Prediction]:
         """What the heads find in BEV features [batch, dim, y, x]."""
         masks = None if self.segmentation is None else self.segmentation(bev).sigmoid().cpu().numpy()
-        found, results = [field.cpu().numpy() for field in self.head.detect(bev, MAX_BOXES)], []
-        for index, (values, labels, scores) in enumerate(zip(*found)):
-            kept = scores > _MIN_SCORE
-            boxes = Boxes.of(values[kept], np.array(self.spec.classes)[labels[kept]], scores[kept])
-            results.append(Prediction(boxes, None if masks is None else masks[index], self.grid))
-        return results
+        return [
+            Prediction(boxes, None if masks is None else masks[index], self.grid)
+            for index, boxes in enumerate(as_boxes(self.head.detect(bev, MAX_BOXES), self.spec.classes))
+        ]
 
     def camera_features(self, frames: Sequence[Frame]) -> tuple[CameraTokens, Tensor]:
         """Each token's features, and its log-probabilities over distance."""

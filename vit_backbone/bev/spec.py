@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..errors import InputError
 from .grid import BEVGrid
 
-_CHOICES = {"view": ("cross_attention", "lift_splat"), "head": ("centre", "query")}
+_CHOICES = {"view": ("cross_attention", "lift_splat", "objects"), "head": ("centre", "query")}
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ class BEVSpec:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
-        if self.temporal and self.view != "cross_attention":
-            raise InputError("temporal=True needs view='cross_attention'.")
+        if self.temporal and self.view == "lift_splat":
+            raise InputError("temporal=True needs view='cross_attention' or 'objects'.")
+        if self.view == "objects" and (self.segmentation or self.head != "centre"):
+            raise InputError("view='objects' has its own head. Leave out the keys head and segmentation.")
         if self.dim % 8:
             raise InputError(f"dim must be a multiple of 8, not {self.dim}.")
 

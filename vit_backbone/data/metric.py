@@ -150,7 +150,7 @@ def _errors(truth: Boxes, boxes: Boxes, period: float) -> np.ndarray:
             np.linalg.norm(a[:, :2] - b[:, :2], axis=1),
             1 - shared / (a[:, 3:6].prod(1) + b[:, 3:6].prod(1) - shared),
             np.abs((a[:, 6] - b[:, 6] + period / 2) % period - period / 2),
-            np.linalg.norm(a[:, 7:] - b[:, 7:], axis=1),
+            np.linalg.norm(a[:, 7:] - np.nan_to_num(b[:, 7:]), axis=1),  # as in the results file
             np.where(truth.attributes == "", np.nan, truth.attributes != boxes.attributes),
         ]
     )

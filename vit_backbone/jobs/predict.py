@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from ..bev.choice import AnyBEVModel
 from ..bev.grid import BEVGrid
-from ..bev.model import BEVModel
 from ..data.drives import ego_state
 from ..data.frames import open_frames
 from ..data.frames.record import FrameRecord, predecessor
@@ -59,7 +59,7 @@ def predict(request: Request) -> dict[str, Any]:
     model = _load_model(request)
     if model is not None and isinstance(model, Planner) != bool(request.turn):
         raise InputError("A planner needs --command left, right or straight, and no other model takes it.")
-    if model is None or isinstance(model, BEVModel | Planner):
+    if model is None or isinstance(model, AnyBEVModel | Planner):
         return _predict_on_frames(model, request)
     if isinstance(model, Classifier):
         return classify_images(model.to(request.device), request.source, request.output)
@@ -98,7 +98,7 @@ def _load_model(request: Request) -> Any:
     return None
 
 
-def _predict_on_frames(trained: BEVModel | Planner | None, request: Request) -> dict[str, Any]:
+def _predict_on_frames(trained: AnyBEVModel | Planner | None, request: Request) -> dict[str, Any]:
     records = open_frames(request.source, split=request.split, box_layout=request.box_layout)
     chosen = range(len(records))[request.frame :][: request.limit or (None if request.frame is None else 1)]
     if not chosen:
@@ -168,7 +168,8 @@ def _run_on(describe: Callable[[np.ndarray, Path], dict], rgb: np.ndarray, path:
 
 def _rows(boxes: Boxes) -> list[dict[str, Any]]:
     return [
-        {"label": str(label), "score": float(score), "centre": box[:3], "velocity": box[7:]}
+        {"label": str(label), "score": float(score), "centre": box[:3]}
+        | ({"velocity": box[7:]} if np.isfinite(box[7:]).all() else {})
         | dict(zip(("length", "width", "height", "yaw"), box[3:7]))
         for box, label, score in zip(boxes.values.tolist(), boxes.labels, boxes.scores)
     ]
@@ -185,7 +186,7 @@ def _plan(
 
 
 def predict_frames(
-    model: BEVModel | None,
+    model: AnyBEVModel | None,
     planner: tuple[Planner, str] | None,
     records: Sequence[FrameRecord],
     chosen: range,

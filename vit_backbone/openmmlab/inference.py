@@ -11,7 +11,7 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 from torch import nn
 
-from ..bev.model import BEVModel
+from ..bev.choice import AnyBEVModel
 from ..bev.spec import BEVSpec
 from ..errors import InputError
 from ..fusion.planner import Planner, PlannerSpec
@@ -25,11 +25,11 @@ from .configs import kind, require_mmdet, walk
 from .loading import load_strictly, trained_classes
 
 
-def load_frame_model(cfg: Config, checkpoint: str) -> BEVModel | Planner:
+def load_frame_model(cfg: Config, checkpoint: str) -> AnyBEVModel | Planner:
     use_trained_classes(cfg, load_checkpoint_meta(Path(checkpoint)))
     wrapper = MODELS.build({**cfg.model, "feature_cache": None})
     load_strictly(wrapper, checkpoint)
-    return next(part for part in wrapper.children() if isinstance(part, BEVModel | Planner)).eval()
+    return next(part for part in wrapper.children() if isinstance(part, AnyBEVModel | Planner)).eval()
 
 
 def frame_model_input(cfg: Config) -> tuple[ViTFeatures, str, tuple[int, int]]:

@@ -11,7 +11,7 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.optim import AmpOptimWrapper
 from mmengine.runner import Runner
 
-from ..bev.model import BEVModel
+from ..bev.choice import AnyBEVModel
 from ..data.detection.dataset import forget_dataset
 from ..errors import InputError
 from ..files import atomic_path
@@ -29,8 +29,8 @@ _AMP_PATIENCE = 20  # steps; the loss scaler skips an occasional overflow by its
 _ADVICE = "Earlier checkpoints are kept. Lower the learning rate, add warm-up or clip_grad, and --resume."
 
 
-def _frame_model(model: torch.nn.Module) -> BEVModel | Planner | None:
-    return next((part for part in model.modules() if isinstance(part, BEVModel | Planner)), None)
+def _frame_model(model: torch.nn.Module) -> AnyBEVModel | Planner | None:
+    return next((part for part in model.modules() if isinstance(part, AnyBEVModel | Planner)), None)
 
 
 class FiniteLoss(Hook):
@@ -59,7 +59,7 @@ class WholeLoad(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         model = getattr(runner.model, "module", runner.model)
         state, old_classes = fit_names(checkpoint, model), (checkpoint.get("meta") or {}).get(CLASSES_ENTRY)
-        if old_classes and isinstance(bev := _frame_model(model), BEVModel):
+        if old_classes and isinstance(bev := _frame_model(model), AnyBEVModel):
             fit_classes(state, old_classes, model.state_dict(), bev.spec.classes)
         matches, total = count_matches(state, model, self.source)
         runner.logger.info(f"{self.source} holds {matches} of the model's {total} tensors.")
@@ -156,7 +156,7 @@ class SafeRunner(DeviceRunner):
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
-        if isinstance(model := _frame_model(self.model), BEVModel):
+        if isinstance(model := _frame_model(self.model), AnyBEVModel):
             kwargs["meta"] = (kwargs.get("meta") or {}) | {CLASSES_ENTRY: list(model.spec.classes)}
         if "://" in str(out_dir) or not dist.is_main_process():
             super().save_checkpoint(out_dir, filename, *args, **kwargs)

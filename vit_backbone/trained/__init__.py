@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ..bev.model import BEVModel
+from ..bev.choice import AnyBEVModel, build_bev
 from ..bev.spec import BEVSpec
 from ..errors import InputError
 from ..files import PathLike, atomic_path
@@ -22,20 +22,24 @@ DEMO_PLANNER = Path(__file__).with_name("planner.safetensors")
 DEMO_NOTICE = "This head was trained on generated scenes only; on real photographs it is not reliable."
 _VERSION = "1"
 BACKBONE = "encoder.backbone."
-_KINDS: dict[str, tuple[Any, Any]] = {"BEVModel": (BEVModel, BEVSpec), "Planner": (Planner, PlannerSpec)}
+_KINDS: dict[str, tuple[Any, Any]] = {"BEVModel": (build_bev, BEVSpec), "Planner": (Planner, PlannerSpec)}
 
 
-def save_head(model: BEVModel | Planner, weights: str, blocks: tuple[int, ...], path: PathLike) -> None:
+def kind_name(model: AnyBEVModel | Planner) -> str:
+    return "Planner" if isinstance(model, Planner) else "BEVModel"
+
+
+def save_head(model: AnyBEVModel | Planner, weights: str, blocks: tuple[int, ...], path: PathLike) -> None:
     state = {
         k: v.half().contiguous().cpu() for k, v in model.state_dict().items() if not k.startswith(BACKBONE)
     }
-    about = {"kind": type(model).__name__, "weights": weights, "blocks": blocks, "spec": asdict(model.spec)}
+    about = {"kind": kind_name(model), "weights": weights, "blocks": blocks, "spec": asdict(model.spec)}
     with atomic_path(path) as scratch:
         save_file(state, scratch, {"version": _VERSION, "model": json.dumps(about)})
 
 
 class Head(NamedTuple):
-    kind: Any  # BEVModel or Planner
+    kind: str  # "BEVModel" or "Planner"
     spec: Any
     weights: str  # of the frozen ViT
     blocks: tuple[int, ...]
@@ -59,8 +63,8 @@ def read_head(path: PathLike) -> Head:
         if metadata["version"] != _VERSION:
             raise InputError(f"{path} has head format {metadata['version']}. Upgrade vit-backbone.")
         about = json.loads(metadata["model"])
-        kind, spec = _KINDS[about["kind"]]
-        return Head(kind, spec(**about["spec"]), about["weights"], tuple(about["blocks"]), state)
+        spec = _KINDS[about["kind"]][1](**about["spec"])
+        return Head(about["kind"], spec, about["weights"], tuple(about["blocks"]), state)
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(
             f"{path} is missing, or is not a head file. A training run's checkpoint also needs its config "
@@ -71,6 +75,6 @@ def read_head(path: PathLike) -> Head:
 def load_head(path: PathLike = DEMO_HEAD) -> Any:
     head = read_head(path)
     backbone = ViTFeatures(ViT.from_pretrained(head.weights), head.blocks)
-    model = head.kind(backbone, head.spec)
+    model = _KINDS[head.kind][0](backbone, head.spec)
     model.load_state_dict(head.state | backbone.state_dict(prefix=BACKBONE))
     return model.eval()

@@ -6,15 +6,15 @@ from dataclasses import asdict
 import torch
 from torch import Tensor
 
-from ..bev.model import BEVModel
+from ..bev.choice import AnyBEVModel
 from ..errors import InputError
 from ..files import PathLike
 from ..fusion.planner import Planner
 from ..weights.sources import State
-from . import BACKBONE, read_head
+from . import BACKBONE, kind_name, read_head
 
 # The layers whose first rows are one for each class. Any further rows are the box regression.
-_CLASS_LAYERS = ("head.output.", ".classify.")
+_CLASS_LAYERS = ("head.output.", ".cells.output.", ".classify.")
 
 
 def _class_rows(old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes: Sequence[str]) -> Tensor:
@@ -32,11 +32,11 @@ def fit_classes(state: State, old_classes: Sequence[str], fresh: State, classes:
             state[key] = _class_rows(state[key], old_classes, fresh[key], classes)
 
 
-def start_from_head(model: BEVModel | Planner, path: PathLike) -> str:
+def start_from_head(model: AnyBEVModel | Planner, path: PathLike) -> str:
     """Load all of the head, and return a sentence on what differs. Only a new class starts untrained."""
     head = read_head(path)
     if type(head.spec) is not type(model.spec):
-        raise InputError(f"{path} holds a {head.kind.__name__}, and the config a {type(model).__name__}.")
+        raise InputError(f"{path} holds a {head.kind}, and the config a {kind_name(model)}.")
     ours, theirs = asdict(model.spec), asdict(head.spec)
     classes, old_classes = ours.pop("classes", ()), theirs.pop("classes", ())
     differing = ", ".join(f"{key}={value!r}" for key, value in theirs.items() if ours[key] != value)

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...bev.augmentation import fitting, rows_above
-from ...bev.model import MAX_BOXES, BEVModel
+from ...bev.augmentation import fit, fitting, rows_above
+from ...bev.choice import AnyBEVModel
+from ...bev.model import MAX_BOXES
+from ...bev.objects.model import ObjectModel
 from ...errors import InputError
 from ...files import PathLike
 from ...geometry.frame import Frame, pixel_map
@@ -23,7 +25,7 @@ from .onnx_file import OPSET, check_exportable, write_checked
 class _Detector(nn.Module):
     """Its inputs are an image for each camera, then any calibration, then any `last_memory` and motion."""
 
-    def __init__(self, model: BEVModel, frame: Frame, calibration_input: bool) -> None:
+    def __init__(self, model: AnyBEVModel, frame: Frame, calibration_input: bool) -> None:
         super().__init__()
         self.model, self.frame, self.calibration_input = model, frame, calibration_input
 
@@ -31,9 +33,15 @@ class _Detector(nn.Module):
         model, cameras = self.model, len(self.frame.rig)
         images = tuple(image.float() / 255 for image in inputs[:cameras])
         if self.calibration_input:
-            tokens, log_depths = model.depth(self._encode(images, *inputs[cameras : cameras + 2]))
+            tokens = self._encode(images, *inputs[cameras : cameras + 2])
         else:
-            tokens, log_depths = model.camera_features([replace(self.frame, images=images)])
+            tokens = model.encoder.encode_frames(
+                [fit(replace(self.frame, images=images), model.spec.image_size)]
+            )
+        if isinstance(model, ObjectModel):  # its velocities come from matching boxes, outside the graph
+            boxes, labels, scores = model.boxes_in(tokens)
+            return boxes[0, :, :7], labels[0], scores[0]
+        tokens, log_depths = model.depth(tokens)
         bev = memory = model.view_transform(tokens, log_depths)
         if model.spec.temporal:
             bev = model.view_transform(tokens, log_depths, model.grid.align(*inputs[-2:])[None])
@@ -72,7 +80,7 @@ def _calibration(rig: CameraRig) -> list[Tensor]:
 
 @torch.no_grad()
 def export_bev(
-    model: BEVModel, frame: Frame, path: PathLike, calibration_input: bool = False
+    model: AnyBEVModel, frame: Frame, path: PathLike, calibration_input: bool = False
 ) -> dict[str, Any]:
     """For this frame's cameras and image sizes. Its calibration is built in, unless `calibration_input`."""
     check_exportable(model)
@@ -84,10 +92,12 @@ def export_bev(
             raise InputError(
                 "--calibration-input is for pinhole cameras. Leave it out, or undistort the images."
             )
-        model.camera_features([frame])  # which refuses cameras that the model does not know
+        model.encoder.encode_frames(
+            [fit(frame, spec.image_size)]
+        )  # which refuses cameras that the model does not know
         names, example = [*names, "intrinsics", "ego_from_camera"], example + _calibration(rig)
         other += _calibration(rig.moved(yaw_pose(0.7, -0.4, 0.3)))
-    if spec.temporal:
+    if spec.temporal and not isinstance(model, ObjectModel):
         names, outputs = [*names, "last_memory", "last_from_now"], [*outputs, "memory"]
         example += [torch.zeros(spec.dim, *model.grid.shape), torch.eye(4)]
         other += [detector(*example)[-1].contiguous(), torch.from_numpy(yaw_pose(3, 1, 0.64)).float()]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...bev.model import BEVModel
+from ...bev.choice import AnyBEVModel
 from ...errors import InputError
 from ...geometry.frame import Frame
 from ...models.vit import DEFAULT_WEIGHTS, ViT
@@ -25,7 +25,7 @@ def export_chosen(
         checkpoint
         and not config
         and frame is not None
-        and isinstance(head := load_model(checkpoint), BEVModel)
+        and isinstance(head := load_model(checkpoint), AnyBEVModel)
     ):
         return export_bev(head, frame(), output, calibration_input), ""
     if bool(config) != bool(checkpoint):

@@ -1,11 +1,12 @@
-"""BEVModel as an mmengine model."""
+"""A BEV model as an mmengine model."""
 
 from typing import Any
 
 from mmengine.model import BaseModel
 from mmengine.registry import MODELS
 
-from ...bev.model import BEVModel, History
+from ...bev.choice import build_bev
+from ...bev.model import History
 from ...bev.spec import BEVSpec
 from ...geometry.frame import Frame
 from ...specs import from_fields
@@ -26,7 +27,7 @@ class BEVDetector(BaseModel):
     ) -> None:
         super().__init__(data_preprocessor)
         spec = from_fields(BEVSpec, fields, "A BEV model")
-        self.bev = BEVModel(build_features(backbone, freeze_backbone, feature_cache), spec)
+        self.bev = build_bev(build_features(backbone, freeze_backbone, feature_cache), spec)
 
     def forward(self, frame: list[Frame], previous: History = None, mode: str = "tensor") -> Any:
         if mode == "loss":
