@@ -25,7 +25,7 @@ from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.geometry.rig import stack_rigs
-from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.multicam.backbones import ResNetFeatures, ViTFeatures
 from vit_backbone.trained import save_head
 from vit_backbone.trained.adapting import start_from_head
 
@@ -127,6 +127,14 @@ def test_variants_bound_how_many_images_a_frame_has():
     assert {bool(f.rig.intrinsics[0, 0, 0] < 0) for f in frames} == {False, True}
     with pytest.raises(InputError, match="variants"):
         Augmentation(variants=0)
+
+
+def test_resnets_fine_features_add_to_the_plain_ones():
+    fine, images = ResNetFeatures(None, fine=True), torch.randn(1, 3, 40, 56)
+    plain = ResNetFeatures(None)
+    plain.load_state_dict(fine.state_dict())
+    assert fine(images).shape == (1, 3, 4, fine.width) and fine.setting != plain.setting
+    assert_close(fine(images)[..., :1024], plain(images))
 
 
 SPEC = BEVSpec(("car",), (48, 96), view="objects", token_dim=32, dim=16, layers=1, temporal=True)

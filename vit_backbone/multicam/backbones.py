@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..models.vit import ViT
-from ..vit.images import normalize
+from ..vit.images import normalize, pad_to_multiple
 from ..vit.spec import IMAGENET_MEAN, IMAGENET_STD, RGB
 from ..weights.sources import read_checkpoint
 
@@ -60,12 +61,16 @@ class ViTFeatures(ImageBackbone):
 
 
 class ResNetFeatures(ImageBackbone):
-    """ResNet-50 up to its stride-16 stage. Batch norm stays fixed, so that batch mates never mix."""
+    """ResNet-50 up to its stride-16 stage. Batch norm stays fixed, so that batch mates never mix.
+
+    With `fine`, each cell also holds the four cells of the stride-8 stage that it covers.
+    """
 
     width, stride = 1024, 16
 
-    def __init__(self, pretrained: str | None = "timm/resnet50.a1_in1k") -> None:
+    def __init__(self, pretrained: str | None = "timm/resnet50.a1_in1k", fine: bool = False) -> None:
         super().__init__()
+        self.fine, self.width = fine, 3072 if fine else 1024
         try:
             from torchvision.models import resnet50
         except ImportError as error:
@@ -80,8 +85,16 @@ class ResNetFeatures(ImageBackbone):
                 ) from error
         self.stages = nn.Sequential(*list(net.children())[:7]).eval()
 
+    @property
+    def setting(self) -> str:
+        return "fine" if self.fine else ""
+
     def train(self, mode: bool = True) -> "ResNetFeatures":
         return super().train(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.stages(images.contiguous(memory_format=torch.channels_last)).permute(0, 2, 3, 1)
+        early = self.stages[:-1](images.contiguous(memory_format=torch.channels_last))
+        maps = self.stages[-1](early)
+        if self.fine:
+            maps = torch.cat([maps, F.pixel_unshuffle(pad_to_multiple(early, 2), 2)], 1)
+        return maps.permute(0, 2, 3, 1)

@@ -33,7 +33,7 @@ class Standardize(nn.Module):
     def scale(self) -> Tensor:
         return _GAIN * (self.variance + _QUIET * self.variance.mean() + 1e-4).rsqrt()
 
-    def forward(self, x: Tensor, real: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         """`x` is [batch, rows, columns, channels], and `real` [batch, rows, columns] leaves out padding."""
         if self.training:
             self._update(x.detach().to(self.mean), real)

@@ -12,6 +12,7 @@ from . import (
     keep_heads,
     late_start,
     layer_decay,
+    muon,
     ops,
     planning,
 )
@@ -31,5 +32,6 @@ __all__ = [
     "keep_heads",
     "late_start",
     "layer_decay",
+    "muon",
     "planning",
 ]

@@ -31,7 +31,9 @@ def kind_name(model: AnyBEVModel | Planner) -> str:
 
 def save_head(model: AnyBEVModel | Planner, weights: str, blocks: tuple[int, ...], path: PathLike) -> None:
     state = {
-        k: v.half().contiguous().cpu() for k, v in model.state_dict().items() if not k.startswith(BACKBONE)
+        k: (v.half() if v.is_floating_point() else v).contiguous().cpu()
+        for k, v in model.state_dict().items()
+        if not k.startswith(BACKBONE)
     }
     about = {"kind": kind_name(model), "weights": weights, "blocks": blocks, "spec": asdict(model.spec)}
     with atomic_path(path) as scratch:

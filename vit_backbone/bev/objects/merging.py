@@ -7,7 +7,8 @@ from torch import Tensor
 from ..box_code import Detections
 from .sight import width_across
 
-_DISTANCE_SLACK = 0.15  # the share by which two estimates of one object's distance may differ
+_DISTANCE_SLACK = 1.0, 0.2  # how far two estimates of one object's distance may differ: metres, and a share
+_WIDTH_SLACK = 0.5  # and of its place across the image, as a share of its width
 
 
 def merge(found: Detections, origins: Tensor) -> Detections:
@@ -22,9 +23,11 @@ def merge(found: Detections, origins: Tensor) -> Detections:
     steps = boxes[:, None, :, :2] - boxes[:, :, None, :2]  # [batch, better, worse, 2]
     # Across, a worse box is compared where its line of sight passes the better one.
     across, along = ((steps * axis[:, None]).sum(-1).abs() for axis in (aside, away))
-    slack = (_DISTANCE_SLACK * to_box.norm(dim=-1)).maximum(width_across(boxes, away) / 2)
+    slack = (_DISTANCE_SLACK[0] + _DISTANCE_SLACK[1] * to_box.norm(dim=-1)).maximum(
+        width_across(boxes, away) / 2
+    )
     order = torch.arange(boxes.shape[1], device=boxes.device)
-    joins = (across < 0.4 * width_across(boxes, aside)[..., None]) & (along < slack[..., None])
+    joins = (across < _WIDTH_SLACK * width_across(boxes, aside)[..., None]) & (along < slack[..., None])
     joins = joins & (labels[:, None] == labels[..., None]) & (order[:, None] < order)
     kept = ~joins.any(1)
     kept = ~(joins & kept[..., None]).any(1)  # a box that has joined another removes nothing

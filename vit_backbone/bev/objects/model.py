@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...geometry.boxes import Boxes
@@ -12,6 +13,7 @@ from ...geometry.frame import LONGEST_GAP, Frame
 from ...multicam.backbones import ImageBackbone
 from ...multicam.encoder import MultiCameraEncoder
 from ...multicam.tokens import CameraTokens
+from ...necks.mixed import Standardize
 from ...tensors import upload
 from ..augmentation import fit
 from ..box_code import Detections
@@ -21,6 +23,13 @@ from ..targets import Targets
 from .head import ObjectHead
 from .motion import with_velocities
 from .network import FINER
+
+
+class _DropChannels(nn.Module):
+    """Dropout of whole channels of maps [count, rows, columns, channels]."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps * F.dropout(torch.ones_like(maps[:, :1, :1]), 0.15) if self.training else maps
 
 
 class ObjectModel(nn.Module):
@@ -33,6 +42,7 @@ class ObjectModel(nn.Module):
         super().__init__()
         self.spec, self.grid = spec, spec.grid
         self.encoder = MultiCameraEncoder(backbone, spec.token_dim, cameras=spec.cameras)
+        self.encoder.project.insert(0, nn.Sequential(Standardize(backbone.width), _DropChannels()))
         self.objects = ObjectHead(spec.token_dim, spec.dim, len(spec.classes), spec.layers)
 
     def forward(self, frames: Sequence[Frame], previous: History = None) -> Tensor:
