@@ -10,6 +10,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("config", "checkpoint", "output"):
         parser.add_argument(name)
+    parser.add_argument(
+        "--notice", default="", help="what predict tells its users, such as the data's licence"
+    )
     args = parser.parse_args()
     cfg = load_config(args.config)
     backbone = cfg.model.backbone
@@ -20,4 +23,5 @@ if __name__ == "__main__":
         backbone.pretrained,
         backbone.get("blocks", (-1,)),
         args.output,
+        args.notice,
     )

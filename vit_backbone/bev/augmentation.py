@@ -47,6 +47,7 @@ class Augmentation:
     image_shift: float = 0.0  # up or down, as a share of the image's height, much as a camera's pitch does
     # Each frame's images get only this many different changes, so that a feature cache can hold them all.
     variants: int | None = None
+    one_camera: bool = False  # keep one at random, for a model that looks at each image alone
 
     def __post_init__(self) -> None:
         if self.variants is not None and not (isinstance(self.variants, int) and self.variants > 0):
@@ -60,7 +61,11 @@ class Augmentation:
             move = move @ np.diag([1.0, -1, 1, 1])
 
         variant = None if self.variants is None else int(rng.integers(self.variants))
-        return [frame.edited(self._edits(frame, target, rng, variant)).moved(move) for frame in frames]
+        edits = [self._edits(frame, target, rng, variant) for frame in frames]
+        if self.one_camera:
+            camera = int(rng.integers(min(map(len, edits))))
+            frames, edits = [frame.select([camera]) for frame in frames], [[each[camera]] for each in edits]
+        return [frame.edited(each).moved(move) for frame, each in zip(frames, edits)]
 
     def _edits(
         self, frame: Frame, target: Size, rng: np.random.Generator, variant: int | None

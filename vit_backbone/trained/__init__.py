@@ -19,7 +19,10 @@ from ..multicam.backbones import ViTFeatures
 
 DEMO_HEAD = Path(__file__).with_name("bev.safetensors")
 DEMO_PLANNER = Path(__file__).with_name("planner.safetensors")
-DEMO_NOTICE = "This head was trained on generated scenes only; on real photographs it is not reliable."
+DEMO_NOTICE = (
+    "This head was trained on generated scenes only; on real photographs it is not reliable. "
+    "For those, give predict the repository's heads/real_vit-s.safetensors as --checkpoint."
+)
 _VERSION = "1"
 BACKBONE = "encoder.backbone."
 _KINDS: dict[str, tuple[Any, Any]] = {"BEVModel": (build_bev, BEVSpec), "Planner": (Planner, PlannerSpec)}
@@ -29,7 +32,10 @@ def kind_name(model: AnyBEVModel | Planner) -> str:
     return "Planner" if isinstance(model, Planner) else "BEVModel"
 
 
-def save_head(model: AnyBEVModel | Planner, weights: str, blocks: tuple[int, ...], path: PathLike) -> None:
+def save_head(
+    model: AnyBEVModel | Planner, weights: str, blocks: tuple[int, ...], path: PathLike, notice: str = ""
+) -> None:
+    """`notice` is what each user of the head should be told, such as its data's licence."""
     state = {
         k: (v.half() if v.is_floating_point() else v).contiguous().cpu()
         for k, v in model.state_dict().items()
@@ -37,7 +43,7 @@ def save_head(model: AnyBEVModel | Planner, weights: str, blocks: tuple[int, ...
     }
     about = {"kind": kind_name(model), "weights": weights, "blocks": blocks, "spec": asdict(model.spec)}
     with atomic_path(path) as scratch:
-        save_file(state, scratch, {"version": _VERSION, "model": json.dumps(about)})
+        save_file(state, scratch, {"version": _VERSION, "model": json.dumps(about), "notice": notice})
 
 
 class Head(NamedTuple):
@@ -46,6 +52,7 @@ class Head(NamedTuple):
     weights: str  # of the frozen ViT
     blocks: tuple[int, ...]
     state: dict[str, Tensor]
+    notice: str
 
 
 def is_head_file(path: object) -> bool:
@@ -66,7 +73,9 @@ def read_head(path: PathLike) -> Head:
             raise InputError(f"{path} has head format {metadata['version']}. Upgrade vit-backbone.")
         about = json.loads(metadata["model"])
         spec = _KINDS[about["kind"]][1](**about["spec"])
-        return Head(about["kind"], spec, about["weights"], tuple(about["blocks"]), state)
+        return Head(
+            about["kind"], spec, about["weights"], tuple(about["blocks"]), state, metadata.get("notice", "")
+        )
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(
             f"{path} is missing, or is not a head file. A training run's checkpoint also needs its config "

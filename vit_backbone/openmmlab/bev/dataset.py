@@ -1,6 +1,7 @@
 """Multi-camera frames as an mmengine dataset."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -80,6 +81,7 @@ class FrameDataset(torch.utils.data.Dataset):
         history: bool = False,
         drop_cameras: Sequence[str] = (),
         control: str | None = None,
+        rename: dict[str, str] | None = None,
     ) -> None:
         if control not in _CONTROLS:
             raise InputError(f"control must be one of {_CONTROLS}, not {control!r}.")
@@ -97,12 +99,20 @@ class FrameDataset(torch.utils.data.Dataset):
                 f"drop_cameras names {min(unknown)}, but the rig has {self.frames[0].rig.names}."
             )
         source = f"{path} ({split})" if split else str(path)
-        _check_classes(source, report.labels, classes, for_training=split_called(split or "") == "train")
-        used = {label: count for label, count in report.labels.items() if label in classes}
-        unused = {label: count for label, count in report.labels.items() if label not in classes}
+        self.rename, labels = dict(rename or {}), Counter[str]()
+        if unknown := set(self.rename) - set(report.labels):
+            _warn(f"rename names {min(unknown)!r}, but {source} has the labels {sorted(report.labels)}.")
+        for label, count in report.labels.items():
+            labels[self.rename.get(label, label)] += count
+        _check_classes(source, labels, classes, for_training=split_called(split or "") == "train")
+        used = {label: count for label, count in labels.items() if label in classes}
+        unused = {label: count for label, count in labels.items() if label not in classes}
         print_log(f"{source}: {len(self)} frames; boxes: {used}; not in the classes: {unused}", "current")
         if history and not report.with_history:
             _warn(f"{source} has no two frames in a row with ego poses, so no history can be used.")
+
+    def full_init(self) -> None:
+        """mmengine's ConcatDataset and RepeatDataset call this. All is read already."""
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -110,9 +120,15 @@ class FrameDataset(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Frame | None]:
         record = self.frames[index]
         before = predecessor(self.frames, index, record) if self.history else None
-        frames = [self._degraded(moment.load()) for moment in (record, before) if moment is not None]
+        frames = [
+            self._degraded(self._renamed(moment.load())) for moment in (record, before) if moment is not None
+        ]
         frames = self.augment(frames, self.image_size, np.random.default_rng(np.random.randint(2**31)))
         return {"frame": frames[0], "previous": frames[1] if before else None}
+
+    def _renamed(self, frame: Frame) -> Frame:
+        labels = np.array([self.rename.get(label, label) for label in frame.annotations.labels], str)
+        return replace(frame, annotations=replace(frame.annotations, labels=labels))
 
     def _degraded(self, frame: Frame) -> Frame:
         frame = frame.select([name for name in frame.rig.names if name not in self.drop_cameras])
@@ -131,6 +147,11 @@ def use_frames(cfg: Config, path: str, loaders: Sequence[str] = ("train", "val",
     chosen = {}
     for name in loaders:
         if loader := cfg.get(f"{name}_dataloader"):
+            if "path" not in loader.dataset and {"dataset", "datasets"} & set(loader.dataset):
+                raise InputError(
+                    f"{name}_dataloader wraps or joins datasets, so one source cannot replace them. "
+                    "Set each one's path in the config, or start from a config with one FrameDataset."
+                )
             usual = "train" if name == "train" else "val"
             split = loader.dataset.get("split", usual if {"train", "val"} <= set(actual) else None)
             chosen[name] = actual.get(split, split) if split and splits else None

@@ -50,7 +50,8 @@ def _new_labels(dataset: dict[str, Any], known: Sequence[str]) -> list[str]:
             counts.update(GENERATED_CLASSES)
         elif kind(node) == "FrameDataset":
             for record in open_source(node["path"], node.get("split"), node.get("box_layout")):
-                counts.update(record.annotations.labels.tolist())
+                renamed = node.get("rename") or {}
+                counts.update(renamed.get(label, label) for label in record.annotations.labels.tolist())
     if not counts:
         raise InputError("The training data has no boxes, so nothing can be learned from it. Add them.")
     new, spellings = sorted(set(counts) - set(known)), {name.casefold(): name for name in known}
