@@ -17,7 +17,7 @@ from vit_backbone.bev.choice import build_bev
 from vit_backbone.bev.objects.assignment import assign
 from vit_backbone.bev.objects.merging import merge
 from vit_backbone.bev.objects.motion import with_velocities
-from vit_backbone.bev.objects.sight import CODE, GROUNDED, LOG_CELLS, Sight
+from vit_backbone.bev.objects.sight import LOG_CELLS, Sight
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.bev.targets import Targets
 from vit_backbone.data.metric import Truth, score
@@ -75,17 +75,6 @@ def test_a_flipped_image_shows_the_mirrored_box():
 def test_twice_the_focal_length_at_twice_the_distance_looks_the_same():
     near, far = (described(forward_rig(f), cars((x, 0)))[6, 12, LOG_CELLS] for f, x in ((60, 12), (120, 24)))
     assert near.exp().item() == pytest.approx(1.6 * 60 / 12 / 4, rel=0.02) == far.exp().item()
-
-
-def test_the_ground_corrects_a_wrong_size():
-    sight, boxes = sight_of(forward_rig()), torch.tensor(cars((12, 0)).values).expand(1, 1, 288, -1)
-    code = torch.zeros(1, 1, 288, CODE).double()
-    code[..., :10] = sight.describe(boxes)
-    code[..., :2] *= 1.2
-    code[..., 3:6] += np.log(1.2)
-    for trust, wanted in ((-20, 14.4), (20, 12)):
-        code[..., GROUNDED] = trust
-        assert sight.boxes(code)[0, 0, 6 * 24 + 12, 0].item() == pytest.approx(wanted, abs=0.1)
 
 
 def test_a_near_box_hides_a_far_one_and_a_thin_one_still_has_a_cell():

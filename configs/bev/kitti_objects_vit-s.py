@@ -31,7 +31,7 @@ val_dataloader = test_dataloader = dict(
 val_evaluator = test_evaluator = dict(type="BEVMetric", max_range=40)
 del frames, augmentation
 
-train_cfg = dict(type="IterBasedTrainLoop", max_iters=3000, val_interval=3000)
+train_cfg = dict(type="IterBasedTrainLoop", max_iters=4000, val_interval=4000)
 val_cfg = test_cfg = dict()
 optim_wrapper = dict(optimizer=dict(type="MuonAdamW", lr=3e-3, weight_decay=0.1), clip_grad=dict(max_norm=2))
 param_scheduler = [

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ...geometry.cameras import Cameras
 from ...multicam.tokens import CameraTokens
-from .sight import CODE, GROUNDED, LOG_CELLS, LOG_DOUBT, LOG_SIZE, Sight, width_across
+from .sight import CODE, LOG_CELLS, LOG_DOUBT, LOG_SIZE, Sight, width_across
 
 FINER = 2  # cells along a token's side
 _LATTICE = 5  # points along each side of a box's outline in the image, where the second look reads
@@ -37,7 +37,7 @@ class CellNet(nn.Module):
             self.output.weight.mul_(0.1)
             self.output.bias.zero_()[:classes] = -4.6
             code = self.output.bias[classes:]
-            code[LOG_CELLS], code[LOG_SIZE], code[GROUNDED], code[LOG_DOUBT] = 1.8, 0.5, -1.0, -1.0
+            code[LOG_CELLS], code[LOG_SIZE], code[LOG_DOUBT] = 1.8, 0.5, -1.0
 
     def forward(self, tokens: CameraTokens, stretch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Features [batch, cameras, rows, columns, dim]; logits and codes [batch, cameras, cells, ...]."""
@@ -79,7 +79,7 @@ class SecondLook(nn.Module):
     ) -> Tensor:
         """`guesses` is [batch, cameras, K, CODE], one for each line of `sight`; a cell has `side` pixels."""
         with torch.no_grad():
-            pixels, _ = cameras.project(_lattice(sight, sight.boxes(guesses[..., :10])).flatten(2, 3))
+            pixels, _ = cameras.project(_lattice(sight, sight.boxes(guesses)).flatten(2, 3))
             places = torch.stack(
                 [(pixels[..., i] + 0.5) / (side * features.shape[3 - i]) for i in (0, 1)], -1
             )

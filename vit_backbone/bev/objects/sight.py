@@ -15,10 +15,8 @@ LOG_CELLS = slice(2, 3)  # the log of the box's height in cells
 LOG_SIZE = slice(3, 6)
 HEADING = slice(6, 10)  # against the line
 DESCRIPTION = 10
-# A prediction adds how far to trust that the box stands on the ground, and the doubt about its distance.
-GROUNDED, LOG_DOUBT = slice(10, 11), slice(11, 12)
-CODE = 12
-_LOWEST_CAMERA = 0.5  # metres; a lower one suggests that z = 0 is not the ground
+LOG_DOUBT = slice(10, 11)  # a prediction adds how far off its distance may be, as a share of it
+CODE = 11
 
 
 class Sight(NamedTuple):
@@ -68,35 +66,26 @@ class Sight(NamedTuple):
         )
 
     def log_distance(self, code: Tensor) -> Tensor:
-        """[..., 1], along the line: from the box's height in metres and in cells, and where it stands."""
-        log_distance = code[..., 5:6] - code[..., LOG_CELLS] - self.angle.log()
-        if code.shape[-1] == DESCRIPTION:
-            return log_distance
-        camera, guess = self.origin[..., 2:], code.detach()
-        foot = self._centre(guess, log_distance.detach())[..., 2:] - _size(guess)[..., 2:] / 2
-        too_far = torch.where(camera > _LOWEST_CAMERA, 1 - foot / camera.clamp(min=_LOWEST_CAMERA), 1)
-        return log_distance - code[..., GROUNDED].sigmoid() * too_far.clamp(0.7, 1.4).log()
+        """[..., 1], along the line, from the box's height in metres and in cells.
 
-    def _centre(self, code: Tensor, log_distance: Tensor) -> Tensor:
-        along = log_distance.clamp(max=7).exp() * self.ray
-        return self.origin + along + code[..., :1] * self.right + code[..., 1:2] * self.up
+        Where it meets the ground is no help: slopes and the car's pitch make that the worse guide.
+        """
+        return code[..., 5:6] - code[..., LOG_CELLS] - self.angle.log()
 
     def boxes(self, code: Tensor) -> Tensor:
         """A description or a prediction for each line, to boxes [..., 7]."""
         heading, (away, aside) = heading_of(code[..., HEADING]), self._level_axes()
         front = heading.cos() * away + heading.sin() * aside
         yaw = torch.atan2(front[..., 1:], front[..., :1])
-        return torch.cat([self._centre(code, self.log_distance(code)), _size(code), yaw], -1)
+        along = self.log_distance(code).clamp(max=7).exp() * self.ray
+        centre = self.origin + along + code[..., :1] * self.right + code[..., 1:2] * self.up
+        return torch.cat([centre, code[..., LOG_SIZE].clamp(-5, 5).exp(), yaw], -1)
 
 
 def width_across(boxes: Tensor, direction: Tensor) -> Tensor:
     """How far boxes [..., 7+] extend along a level unit direction [..., 2+]."""
     x, y, cos, sin = direction[..., 0], direction[..., 1], boxes[..., 6].cos(), boxes[..., 6].sin()
     return (x * cos + y * sin).abs() * boxes[..., 3] + (y * cos - x * sin).abs() * boxes[..., 4]
-
-
-def _size(code: Tensor) -> Tensor:
-    return code[..., LOG_SIZE].clamp(-5, 5).exp()
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
