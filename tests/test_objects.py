@@ -118,6 +118,31 @@ def test_variants_bound_how_many_images_a_frame_has():
         Augmentation(variants=0)
 
 
+def test_one_camera_keeps_that_cameras_variant():
+    frame, rng = random_frame(0, 3), np.random.default_rng(0)
+    augment = Augmentation(zoom=(0.7, 1.3), variants=1)
+    (whole,) = augment([frame], (40, 64), rng)
+    singles = [replace(augment, one_camera=True)([frame], (40, 64), rng)[0] for _ in range(12)]
+    assert {single.rig.names for single in singles} == {(name,) for name in frame.rig.names}
+    assert all(single.images[0].equal(whole.select(single.rig.names).images[0]) for single in singles)
+
+
+def test_sources_join_and_labels_are_renamed(data):
+    from mmengine.registry import DATASETS
+
+    from vit_backbone.openmmlab.bev.dataset import use_frames
+    from vit_backbone.openmmlab.configs import load_config
+
+    path = str(data / "nuscenes-sample")
+    plain = dict(type="FrameDataset", path=path, classes=["car"], image_size=(32, 64))
+    renamed = dict(type="RepeatDataset", times=2, dataset=dict(plain, rename=dict(truck="car")))
+    joined = DATASETS.build(dict(type="ConcatDataset", datasets=[plain, renamed]))
+    old, new = (joined[index]["frame"].annotations.labels for index in (0, 2))
+    assert len(joined) == 3 and "truck" in old and (new == np.where(old == "truck", "car", old)).all()
+    with pytest.raises(InputError, match="joins datasets"):
+        use_frames(load_config("bev/real_objects_vit-s.py"), path)
+
+
 def test_resnets_fine_features_add_to_the_plain_ones():
     fine, images = ResNetFeatures(None, fine=True), torch.randn(1, 3, 40, 56)
     plain = ResNetFeatures(None)
