@@ -1,6 +1,7 @@
 """The BEV model that finds objects in each image and lifts them."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from vit_backbone import CameraRig, Frame, InputError, load_model
+from vit_backbone import CameraRig, Frame, InputError, load_frame, load_model
 from vit_backbone.bev.augmentation import Augmentation
 from vit_backbone.bev.box_code import Detections
 from vit_backbone.bev.choice import build_bev
@@ -25,6 +26,7 @@ from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.geometry.rig import stack_rigs
+from vit_backbone.jobs.predict import Request, predict
 from vit_backbone.multicam.backbones import ResNetFeatures, ViTFeatures
 from vit_backbone.trained import save_head
 from vit_backbone.trained.adapting import start_from_head
@@ -220,3 +222,13 @@ def test_an_ignored_region_is_no_background(learned):
     unlabelled = replace(frame, annotations=Boxes.of())
     ignored = replace(unlabelled, ignored_regions=(np.array([[0.0, 0, 95, 47]]),))
     assert model.loss([unlabelled])["loss_heat"] > 1 and sum(model.loss([ignored]).values()) == 0
+
+
+def test_the_head_for_real_images_finds_the_near_car_of_an_unseen_scene(data, tmp_path):
+    head = Path(__file__).parents[1] / "heads/real_vit-s.safetensors"
+    result = predict(Request(data / "nuscenes-sample", tmp_path, checkpoint=str(head)))
+    assert "non-commercial" in result["notice"] and head.stat().st_size < 5e6
+    found = [box["centre"][:2] for box in result["frames"][0]["boxes"] if box["label"] == "car"]
+    truth = load_frame(data / "nuscenes-sample").annotations
+    (near,) = (xy for xy in truth.values[truth.labels == "car", :2] if np.hypot(*xy) < 30)
+    np.testing.assert_allclose([xy for xy in found if np.hypot(*xy) < 30], [near], atol=1)
