@@ -53,6 +53,16 @@ def random_frame(seed, count, scene="a"):
     return Frame(images, rig, boxes, np.eye(4), str(seed), scene)
 
 
+def learn_by_heart(model, frame, steps):
+    optimiser = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=steps)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        sum(model.loss([frame]).values()).backward()
+        optimiser.step()
+        schedule.step()
+
+
 def write_coco(root, images=4, size=(96, 128)):
     """Red and green squares, with masks, in COCO's official layout."""
     import json

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import LOOKING_FORWARD, random_frame, random_rig, scramble, small_vit
+from helpers import LOOKING_FORWARD, learn_by_heart, random_frame, random_rig, scramble, small_vit
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -197,13 +197,7 @@ def test_every_parameter_gets_a_finite_gradient_under_autocast(fields, annotated
 @pytest.mark.parametrize("fields", [dict(view="lift_splat"), dict(head="query")])
 def test_both_heads_learn_a_frames_boxes(fields):
     model, frame = small_model(**fields), random_frame(4, 3)
-    optimiser = torch.optim.Adam(model.parameters(), 1e-2)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=220)
-    for _ in range(220):
-        optimiser.zero_grad()
-        sum(model.loss([frame]).values()).backward()
-        optimiser.step()
-        schedule.step()
+    learn_by_heart(model, frame, 220)
     found, vehicles, grid = model.detect([frame])[0]
     errors = np.abs(found.values[:3, None, :7] - frame.annotations.values[:, :7]).max(-1)
     assert errors.min(0).max() < 0.5

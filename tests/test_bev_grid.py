@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import random_frame, small_vit
+from helpers import learn_by_heart, random_frame, small_vit
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -45,13 +45,7 @@ def test_a_model_learns_boxes_on_a_grid_beside_the_car(fields):
     sizes = dict(token_dim=16, dim=16, cell=1, depth_bins=8, layers=2, heads=2, queries=20) | fields
     spec = BEVSpec(("car",), (40, 64), segmentation=True, x_range=[0, 21], y_range=[-11, 5], **sizes)
     model = BEVModel(ViTFeatures(small_vit()), spec)
-    optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=220)
-    for _ in range(220):
-        optimiser.zero_grad()
-        sum(model.loss([frame]).values()).backward()
-        optimiser.step()
-        schedule.step()
+    learn_by_heart(model, frame, 220)
     found, vehicles, grid = model.detect([frame])[0]
     assert np.abs(found.values[:3, None, :2] - frame.annotations.values[:, :2]).max(-1).min(0).max() < 0.5
     assert ((vehicles > 0.5) == vehicle_mask(frame.annotations, grid)).mean() > 0.95

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import random_frame, small_vit
+from helpers import learn_by_heart, random_frame, small_vit
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -162,13 +162,7 @@ def learned():
     image = torch.randint(256, (3, 48, 96), dtype=torch.uint8)
     frame = Frame((image,), forward_rig(), cars((8, 3), (12, -4), yaw=2.0), np.eye(4), seconds=0.0)
     model = build_bev(ViTFeatures(small_vit(depth=1)).requires_grad_(False), SPEC)
-    optimiser = torch.optim.Adam(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=250)
-    for _ in range(250):
-        optimiser.zero_grad()
-        sum(model.loss([frame]).values()).backward()
-        optimiser.step()
-        schedule.step()
+    learn_by_heart(model, frame, 250)
     return model.eval(), frame
 
 

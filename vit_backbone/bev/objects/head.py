@@ -48,9 +48,7 @@ class ObjectHead(nn.Module):
     def _corrected(self, tokens: CameraTokens, cells: _Cells, sight: Sight, guesses: Tensor) -> Tensor:
         return self.second_look(cells.features, tokens.stride / FINER, tokens.calibration, sight, guesses)
 
-    def loss(
-        self, tokens: CameraTokens, targets: Targets, ignored: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def loss(self, tokens: CameraTokens, targets: Targets, ignored: Tensor) -> dict[str, Tensor]:
         """`ignored` [batch, cameras, cells] marks cells that may show objects with no label."""
         cells = self._read(tokens)
         box, heat, share = assign(cells.sight, cells.real, targets)
@@ -60,7 +58,7 @@ class ObjectHead(nn.Module):
         errors = F.binary_cross_entropy_with_logits(cells.logits, wanted, reduction="none")
         errors = (errors * (cells.logits.sigmoid() - wanted) ** 2).sum(-1)
         # A near object covers hundreds of cells, and would drown the far ones.
-        background = cells.real if ignored is None else cells.real & ~ignored
+        background = cells.real & ~ignored
         weights = torch.where(heat > 0, (4 * share / heat.clamp(min=1e-6)).clamp(0.1, 1), background.float())
         boxes = pick(targets.boxes, box.flatten(1)).view(*box.shape, -1)
         first = _box_errors(cells.sight, cells.codes, boxes)

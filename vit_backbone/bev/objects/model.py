@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -35,7 +36,7 @@ class _DropChannels(nn.Module):
 class ObjectModel(nn.Module):
     """The BEV model of `view="objects"`. It is called as `BEVModel` is.
 
-    No layer sees the calibration, only the geometry round them does, so what it learns holds on another rig.
+    Its layers see neither a camera's pose nor its focal length, so what they learn carries to another rig.
     """
 
     def __init__(self, backbone: ImageBackbone, spec: BEVSpec) -> None:
@@ -97,7 +98,9 @@ class ObjectStream:
 
     def __call__(self, frame: Frame) -> Prediction:
         (found,) = self.model.detect([frame])
-        last, self._last = self._last, copy.deepcopy((found.boxes, frame))  # the caller may reuse its arrays
+        # The caller may reuse these arrays. The images are not read again, so they need no copy.
+        kept = replace(frame, world_from_ego=copy.copy(frame.world_from_ego))
+        last, self._last = self._last, (copy.deepcopy(found.boxes), kept)
         if self.model.spec.temporal and last is not None and _follows(frame, last[1]):
             return found._replace(boxes=_moving(found.boxes, frame, *last))
         return found

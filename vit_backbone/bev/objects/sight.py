@@ -8,9 +8,10 @@ from torch import Tensor
 
 from ...geometry.cameras import Cameras
 from ..box_code import heading_code, heading_of, pick
+from ..targets import in_box_axes
 
 # A box as seen along a line of sight. Only its height in the image says how far away it is.
-OFFSET = slice(0, 2)  # metres from the line to the box's centre: to the right in the image, and up
+# The first two numbers are metres from the line to the box's centre: to the right in the image, and up
 LOG_CELLS = slice(2, 3)  # the log of the box's height in cells
 LOG_SIZE = slice(3, 6)
 HEADING = slice(6, 10)  # against the line
@@ -84,8 +85,8 @@ class Sight(NamedTuple):
 
 def width_across(boxes: Tensor, direction: Tensor) -> Tensor:
     """How far boxes [..., 7+] extend along a level unit direction [..., 2+]."""
-    x, y, cos, sin = direction[..., 0], direction[..., 1], boxes[..., 6].cos(), boxes[..., 6].sin()
-    return (x * cos + y * sin).abs() * boxes[..., 3] + (y * cos - x * sin).abs() * boxes[..., 4]
+    along, across = in_box_axes(direction, boxes)
+    return along.abs() * boxes[..., 3] + across.abs() * boxes[..., 4]
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
