@@ -51,7 +51,8 @@ class DeformableSampling(nn.Module):
         at = torch.stack([x, y.clamp(-1, rows) + (which * (rows + 1))[:, None, None]], -1)
         at = (at + 0.5) * upload([2 / columns, 2 / (count * (rows + 1))], at.device) - 1
         read = F.grid_sample(tall.contiguous(), at.permute(1, 2, 0, 3), align_corners=False)
-        return (read * weights.permute(1, 2, 0)[:, None]).sum(2).flatten(0, 1).T.to(queries.dtype)
+        weights = weights.permute(1, 2, 0).contiguous()  # in the order of `read`, or the product is slow
+        return (read * weights[:, None]).sum(2).flatten(0, 1).T.to(queries.dtype)
 
     def around(self, queries: Tensor, maps: Tensor, anchors: Tensor) -> Tensor:
         """The same for queries [batch, Q, dim] with one anchor each, [batch, Q, 2], and one map a sample."""

@@ -40,6 +40,7 @@ class FastBlock(Block):
         plain = context.key_bias is None and context.relative_bias is None and self.window == (0, 0)
         if plain and suits_products(q):
             return attention_by_products(q, k, v)
-        if is_cpu_inference(self, q):
+        if q.device.type == "cpu" and not is_capturing():
             k, v = k.contiguous(), v.contiguous()  # the kernel reads them once for each tile of queries
+            q = q.contiguous() if q.requires_grad else q  # and its backward pass reads these as often
         return super().attend(q, k, v, context)

@@ -117,8 +117,11 @@ class FeatureMaps(nn.Module):
         maps = []
         for x, stride, (height, width) in zip(self._levels(images, sizes), self.strides, shapes):
             rows, columns = grid_of(images, stride)
-            x = fill_padding(x[..., :rows, :columns], None if sizes is None else cells(sizes, stride))
-            maps.append(F.pad(x, (0, width - columns, 0, height - rows)))
+            # Cropping or padding by nothing would still copy the map, and its gradient.
+            fits = not is_capturing() and x.shape[2:] == (rows, columns) == (height, width)
+            x = x if fits else x[..., :rows, :columns]
+            x = fill_padding(x, None if sizes is None else cells(sizes, stride))
+            maps.append(x if fits else F.pad(x, (0, width - columns, 0, height - rows)))
         return maps
 
     def _levels(self, images: Tensor, sizes: Tensor | None) -> list[Tensor]:

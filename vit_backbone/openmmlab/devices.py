@@ -1,4 +1,4 @@
-"""What mmengine needs in order to train well on a GPU, in bfloat16, or on several machines."""
+"""What mmengine needs in order to train well on each device, in bfloat16, or on several machines."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.evaluator import Evaluator
-from mmengine.optim import OptimWrapper
+from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.registry import OPTIM_WRAPPERS
 from mmengine.runner import Runner
 
 from ..errors import InputError
+from .cpu_training import fuse_adam, keep_freed_memory
 
 
 @OPTIM_WRAPPERS.register_module()
@@ -46,7 +47,18 @@ def use_mixed_precision(cfg: Config, dtype: str) -> None:
 
 
 class DeviceRunner(Runner):
-    """mmengine's Runner, without two habits that cost nothing on one CPU."""
+    """mmengine's Runner, without the habits that slow a device down or fail on several machines."""
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        built = super().build_optim_wrapper(optim_wrapper)
+        for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
+            fuse_adam(wrapper.optimizer)
+        return built
+
+    def train(self) -> torch.nn.Module:
+        if not torch.cuda.is_available():
+            keep_freed_memory()
+        return super().train()
 
     def resume(self, filename: str, *args: Any, map_location: Any = "cpu", **kwargs: Any) -> None:
         """Loaded onto a GPU, the optimiser's step counts stay there, and each is read back every step."""
