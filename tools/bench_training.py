@@ -27,7 +27,9 @@ class _TakeTurns(Hook):
     def __init__(self, pipe: Connection, profile: bool) -> None:
         self.pipe, self.profiler = pipe, torch.profiler.profile() if profile else None
 
-    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+    def after_train_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
         self.pipe.send(float(outputs["loss"].detach()))
         if not self.pipe.recv():
             if self.profiler:

@@ -154,6 +154,18 @@ def test(
     box_layout: str | None = None,
 ) -> dict[str, float]:
     """`tta` merges a 2D detector's results over the config's `tta_pipeline`, or else over a mirror image."""
+    return ready_to_test(cfg, checkpoint, work_dir, data, tta, box_layout).test()
+
+
+def ready_to_test(
+    cfg: Config,
+    checkpoint: str,
+    work_dir: str | None = None,
+    data: str | None = None,
+    tta: bool = False,
+    box_layout: str | None = None,
+) -> SafeRunner:
+    """A runner whose model holds the checkpoint."""
     if tta and (kind := kind_of(cfg)) is not DETECTOR:
         raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
     meta = load_checkpoint_meta(Path(checkpoint))
@@ -167,4 +179,4 @@ def test(
     load_strictly(runner.model, checkpoint)
     if merging is not None:
         runner.register_hook(merging)
-    return runner.test()
+    return runner

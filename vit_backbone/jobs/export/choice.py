@@ -7,7 +7,7 @@ from ...bev.choice import AnyBEVModel
 from ...errors import InputError
 from ...geometry.frame import Frame
 from ...models.vit import DEFAULT_WEIGHTS, ViT
-from ...trained import DEMO_NOTICE, load_head
+from ...trained import DEMO_NOTICE, load_head, read_head
 from ..load import load_model
 from . import export_backbone, export_bev, export_maps
 
@@ -27,7 +27,7 @@ def export_chosen(
         and frame is not None
         and isinstance(head := load_model(checkpoint), AnyBEVModel)
     ):
-        return export_bev(head, frame(), output, calibration_input), ""
+        return export_bev(head, frame(), output, calibration_input), read_head(checkpoint).notice
     if bool(config) != bool(checkpoint):
         raise InputError("A trained model needs both --config and --checkpoint. For a ViT, use --weights.")
     if calibration_input and frame is None:
