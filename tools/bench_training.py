@@ -92,6 +92,7 @@ if __name__ == "__main__":
     for checkout, row in run(parser.parse_args()).items():
         seconds, losses = row["seconds"], row["losses"]
         print(
-            f"{checkout}: {statistics.median(seconds):.3f} s a step ({min(seconds):.3f} to {max(seconds):.3f}); "
+            f"{checkout}: {statistics.median(seconds):.3f} s a step "
+            f"({min(seconds):.3f} to {max(seconds):.3f}); "
             f"loss {losses[0]:.4f} at first, and {statistics.mean(losses):.4f} on average"
         )

@@ -18,7 +18,7 @@ _FITS = 3
 
 
 def stand_on_road(boxes: Tensor, scores: Tensor, origins: Tensor, doubts: Tensor) -> Tensor:
-    """Boxes [batch, K, 7+] were seen from `origins`. A doubt [batch, K] is a distance's deviation, as a share."""
+    """Boxes [batch, K, 7+] were seen from `origins`. `doubts` are distances' deviations, as shares."""
     bottom = boxes[..., 2] - boxes[..., 5] / 2
     lever = bottom - origins[..., 2]  # how far the bottom rises when the distance doubles
     variance = (lever * doubts) ** 2 + _ROUGHNESS**2

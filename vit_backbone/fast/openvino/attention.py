@@ -52,19 +52,25 @@ def _tile_inputs(context: SparseContext, tiles: Tiles, length: int) -> dict[str,
     return inputs | ({"prefix": torch.arange(prefix)} if prefix else {})
 
 
-def attend(q: Node, k: Node, v: Node, heads: int, width: int, inputs: Inputs) -> Node:
-    """Queries, keys and values [1, tokens, width] to the same shape."""
+def attend(q: Node, k: Node, v: Node, heads: int, width: int, inputs: Inputs, bfloat16: bool) -> Node:
+    """Queries, keys and values [1, tokens, width] to the same shape. The queries are already scaled."""
     q, k, v = (op.reshape(x, integers(1, -1, heads, width // heads), False) for x in (q, k, v))
     if "cos" in inputs:
         q, k = _rotate(q, inputs), _rotate(k, inputs)
-    # Softmax ignores what all keys share. Without it the scores are small, and lose less in bfloat16.
-    k = op.subtract(k, op.reduce_mean(k, integers(1), True))
+    if bfloat16:  # softmax ignores what all keys share; without it the scores are small, and round less
+        k = op.subtract(k, op.reduce_mean(k, integers(1), True))
     out = _sparse(q, k, v, heads, width, inputs) if "queries" in inputs else _dense(q, k, v, inputs)
-    return op.reshape(_swap_heads_and_tokens(out), integers(1, -1, width), False)
+    return op.reshape(out, integers(1, -1, width), False)
 
 
 def _swap_heads_and_tokens(x: Node) -> Node:
     return op.transpose(x, integers(0, 2, 1, 3))
+
+
+def _attention(q: Node, k: Node, v: Node, bias: Node | None) -> Node:
+    """For [batch, tokens, heads, head width]."""
+    by_head, mask = map(_swap_heads_and_tokens, (q, k, v)), number(0) if bias is None else bias
+    return _swap_heads_and_tokens(op.scaled_dot_product_attention(*by_head, mask, number(1)))
 
 
 def _rotate(x: Node, inputs: Inputs) -> Node:
@@ -75,36 +81,31 @@ def _rotate(x: Node, inputs: Inputs) -> Node:
 
 def _dense(q: Node, k: Node, v: Node, inputs: Inputs) -> Node:
     bias = op.unsqueeze(inputs["key_bias"], integers(0, 1, 2)) if "key_bias" in inputs else None
-    return op.scaled_dot_product_attention(*map(_swap_heads_and_tokens, (q, k, v)), bias)
+    return _attention(q, k, v, bias)
 
 
 def _sparse(q: Node, k: Node, v: Node, heads: int, width: int, inputs: Inputs) -> Node:
-    """As `sparse_attention`, for [1, tokens, heads, head width]. Returns [1, heads, tokens, head width]."""
-
-    def rows_of(table: Node, rows: Node) -> Node:  # to [heads, tiles, rows, head width]
-        by_head = op.transpose(
-            op.reshape(table, integers(-1, heads, width // heads), False), integers(1, 0, 2)
-        )
-        return op.gather(by_head, rows, _SECOND)
+    """As `sparse_attention`, for [1, tokens, heads, head width]. Returns [tokens, heads, head width]."""
+    shape = integers(-1, heads, width // heads)
 
     def with_pooled(x: Node) -> Node:
         x = op.reshape(x, integers(-1, width), False)
-        return op.concat([x, op.matmul(inputs["pooling"], x, False, False)], 0)
+        return op.reshape(op.concat([x, op.matmul(inputs["pooling"], x, False, False)], 0), shape, False)
 
-    queries = rows_of(q, inputs["queries"])
-    exact = _exact_keys(queries, k, width // heads, inputs)
+    queries = op.gather(op.reshape(q, shape, False), inputs["queries"], _FIRST)
+    exact = _exact_keys(queries, k, inputs)
     reads = op.concat([exact, inputs["pooled_rows"]], 1)
-    keys, values = (rows_of(with_pooled(x), reads) for x in (k, v))
-    out = op.scaled_dot_product_attention(queries, keys, values, _bias_of_reads(exact, inputs))
-    out = op.reshape(out, integers(1, heads, -1, width // heads), False)
+    keys, values = (op.gather(with_pooled(x), reads, _FIRST) for x in (k, v))
+    out = op.reshape(_attention(queries, keys, values, _bias_of_reads(exact, inputs)), shape, False)
     if "prefix" in inputs:
-        out = op.concat([_dense(op.gather(q, inputs["prefix"], _SECOND), k, v, inputs), out], 2)
-    return op.gather(out, inputs["slots"], _THIRD)
+        first = _dense(op.gather(q, inputs["prefix"], _SECOND), k, v, inputs)
+        out = op.concat([op.reshape(first, shape, False), out], 0)
+    return op.gather(out, inputs["slots"], _FIRST)
 
 
-def _exact_keys(queries: Node, k: Node, head_width: int, inputs: Inputs) -> Node:
+def _exact_keys(queries: Node, k: Node, inputs: Inputs) -> Node:
     """[tiles, exact]: the prefix, a tile's own tokens, and those that its mean query attends to most."""
-    means = op.multiply(op.reduce_mean(queries, integers(2)), number(head_width**-0.5))
+    means = op.transpose(op.reduce_mean(queries, integers(1)), integers(1, 0, 2))
     scores = op.matmul(means, op.squeeze(_swap_heads_and_tokens(k), integers(0)), False, True)
     weights = op.reduce_sum(op.softmax(op.add(scores, inputs["patch_bias"]), 2), integers(0))
     return op.topk(op.add(weights, inputs["always_read"]), inputs["exact"], 1, "max", "none").output(1)
@@ -117,4 +118,4 @@ def _bias_of_reads(exact: Node, inputs: Inputs) -> Node:
     )
     rest = op.convert(op.scatter_elements_update(inputs["totals"], groups, taken, _SECOND, "sum"), np.float32)
     pooled = op.select(op.greater(rest, number(0.5)), op.log(op.maximum(rest, number(1))), number(HIDDEN))
-    return op.unsqueeze(op.concat([bias, pooled], 1), integers(0, 2))
+    return op.unsqueeze(op.concat([bias, pooled], 1), integers(1, 2))

@@ -132,10 +132,12 @@ def run_blocks(vit: Encoder, speed: Speed, parts: Sequence[MergedImages], start:
         key = (start, stop, tuple(inputs), speed.int8, bfloat16, threads, streams)
         if key not in graphs:
             samples = int8.sample_inputs(vit, start, stop) if speed.int8 and int8.levels() else {}
-            graph = build_graph(cast(list[Block], list(vit.blocks)[start:stop]), inputs, samples)
+            graph = build_graph(cast(list[Block], list(vit.blocks)[start:stop]), inputs, samples, bfloat16)
             graphs[key] = compile_graph(graph, bfloat16, streams)
-        requests.append(graphs[key].create_infer_request())
-        requests[-1].start_async({name: x.contiguous().numpy() for name, x in inputs.items()})
-    for part, request in zip(parts, requests):
+        requests.append((graphs[key].create_infer_request(), inputs))
+    # Making a request waits for a busy stream, and leaves the others idle. So all are made first.
+    for request, inputs in requests:
+        request.start_async({name: x.contiguous().numpy() for name, x in inputs.items()}, share_inputs=True)
+    for part, (request, _) in zip(parts, requests):
         request.wait()
         part.x = torch.tensor(request.get_output_tensor().data)

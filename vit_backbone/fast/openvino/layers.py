@@ -61,20 +61,41 @@ def linear(x: Node, layer: Affine, parts: int, sample: Tensor | None) -> list[No
     step = ((high - low) / 255).clamp(min=1e-6) / gain
     lowest = centre + low / gain
     scaled = op.add(op.multiply(x, constant(1 / step[None, None])), constant((-lowest / step)[None, None]))
-    whole = op.fake_quantize(scaled, number(0), number(255), number(0), number(255), 256)
+    whole = _bytes(scaled)
     return [_int8_product(whole, part, step, centre, lowest) for part in layer.split(parts)]
 
 
 def _int8_product(whole: Node, layer: Affine, step: Tensor, centre: Tensor, lowest: Tensor) -> Node:
     """The layer's output for the input `lowest + step * whole`."""
+    stored, weight = _int8_weight(layer.weight * step)
+    # The output is exact for the mean input, whatever the rounding did to the weights.
+    bias = layer.bias + layer.weight @ centre - weight @ ((centre - lowest) / step)
+    return op.add(op.matmul(whole, stored, False, True), constant(bias[None, None]))
+
+
+def int8_by_token(x: Node, layer: Affine, floor: float | None) -> Node:
+    """For input with outlier tokens: each gets a range of its own. No input is below a known `floor`."""
+    low = op.reduce_min(x, integers(2), True) if floor is None else number(floor)
+    step = op.multiply(op.subtract(op.reduce_max(x, integers(2), True), low), number(1 / 255))
+    step = op.maximum(step, number(1e-12))
+    gain = op.divide(number(1), step)
+    whole = _bytes(op.add(op.multiply(x, gain), op.multiply(op.negative(low), gain)))
+    stored, weight = _int8_weight(layer.weight)
+    shift = op.add(op.multiply(low, constant(weight.sum(1)[None, None])), constant(layer.bias[None, None]))
+    return op.add(op.multiply(op.matmul(whole, stored, False, True), step), shift)
+
+
+def _bytes(x: Node) -> Node:
+    return op.fake_quantize(x, number(0), number(255), number(0), number(255), 256)
+
+
+def _int8_weight(weight: Tensor) -> tuple[Node, Tensor]:
+    """The weight stored in 8 bits with a step for each output, and the values that it then has."""
     top = 127 if int8.levels() == 255 else 63  # without VNNI, pairs of products must fit 16 bits
-    weight = layer.weight * step
     steps = weight.abs().amax(1, keepdim=True).clamp(min=1e-20) / top
     rounded = (weight / steps).round()
-    # The output is exact for the mean input, whatever the rounding did to the weights.
-    bias = layer.bias + layer.weight @ centre - (rounded * steps) @ ((centre - lowest) / step)
     stored = op.multiply(op.convert(constant(rounded.to(torch.int8)), np.float32), constant(steps))
-    return op.add(op.matmul(whole, stored, False, True), constant(bias[None, None]))
+    return stored, rounded * steps
 
 
 def activate(parts: list[Node], name: str) -> Node:
