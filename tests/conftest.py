@@ -13,6 +13,16 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in () if config.getoption("--slow") else items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="slow: add --slow"))
+
+
 def unavailable(reason):
     """CI has everything, so there a missing resource is a failure."""
     (pytest.fail if os.environ.get("VIT_BACKBONE_TEST_ALL") else pytest.skip)(reason)

@@ -106,6 +106,8 @@ def measure(args: argparse.Namespace) -> dict[str, dict[str, float]]:
     path, timed = args.output / "scores.json", {}
     scores = read_json(path) if path.exists() else {}
     for setting in SETTINGS:
+        if args.only and str(setting) not in args.only:
+            continue
         name, runner = str(setting), _runner(setting, args)
         if name not in scores:
             found = runner.test()
@@ -142,6 +144,7 @@ if __name__ == "__main__":
         parser.add_argument(flag, nargs=2, required=True, metavar=("CONFIG", "CHECKPOINT"))
     parser.add_argument("--data", required=True)
     parser.add_argument("-o", "--output", type=Path, required=True, help="a folder for this pair of models")
+    parser.add_argument("--only", nargs="+", choices=list(map(str, SETTINGS)), metavar="SETTING")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--cfg-options", nargs="+", action=DictAction, default={})
     args = parser.parse_args()

@@ -1,5 +1,6 @@
 """Time the indexing of made-up tables as large as full nuScenes'. Needs 3 GB of disk."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 from vit_backbone.data.frames.table_index import iter_rows
 from vit_backbone.data.scenes.write import VERSION_FOLDER, write_scenes
 
-FRAMES, SWEEPS, BOXES = 34_000, 10, 36  # 7 sensors with 10 sweeps each give 2.6 million rows
+SWEEPS, BOXES = 10, 36  # 7 sensors with 10 sweeps each give 2.6 million rows
 OPEN = """
 import resource, sys, time
 from vit_backbone import open_frames
@@ -35,13 +36,13 @@ def template(row: dict, **changes: object) -> str:
     return json.dumps(row | changes, indent=0)
 
 
-def inflate(folder: Path) -> None:
+def inflate(folder: Path, frames: int) -> None:
     sample, pose, box = (
         next(iter_rows(folder / f"{t}.json")) for t in ("sample", "ego_pose", "sample_annotation")
     )
     shots = list(iter_rows(folder / "sample_data.json"))
     token = "{:032x}".format
-    rows = (template(sample, token=token(i), timestamp=500_000 * i) for i in range(FRAMES))
+    rows = (template(sample, token=token(i), timestamp=500_000 * i) for i in range(frames))
     write_table(folder / "sample.json", rows)
     links = {"token": "%s", "prev": "%s", "next": "%s", "sample_token": "%s"}
     long_name = "sweeps/CAM_FRONT/n015-2018-07-24-11-22-45+0800__CAM_FRONT__1532402927612460.jpg"
@@ -55,7 +56,7 @@ def inflate(folder: Path) -> None:
         for shot in shots
         for sweep in range(SWEEPS + 1)
     ]
-    total = range(FRAMES * len(kinds))
+    total = range(frames * len(kinds))
     rows = (kinds[i % len(kinds)] % (*[token(i)] * 3, token(i // len(kinds)), token(i)) for i in total)
     write_table(folder / "sample_data.json", rows)
     text = template(pose, token="%s")
@@ -63,15 +64,18 @@ def inflate(folder: Path) -> None:
     text = template(links | {k: v for k, v in box.items() if k not in links})
     rows = (
         text % (token(i), token(i - BOXES), token(i + BOXES), token(i // BOXES))
-        for i in range(FRAMES * BOXES)
+        for i in range(frames * BOXES)
     )
     write_table(folder / "sample_annotation.json", rows)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=34_000)
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         root = write_scenes(Path(scratch, "set"), train=1, val=0, frames=1)
-        inflate(root / VERSION_FOLDER)
+        inflate(root / VERSION_FOLDER, args.frames)
         for label in ("first open", "second open"):
             print(label, end=": ", flush=True)
             subprocess.run(

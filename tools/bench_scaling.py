@@ -1,5 +1,6 @@
 """CPU time and peak memory of reading and scoring, at a usual size and at ten times the frames or boxes."""
 
+import argparse
 import gc
 import json
 import tempfile
@@ -110,11 +111,14 @@ def measure(make: Callable[[Path, int, int], Job], frames: int, boxes: int) -> n
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--frames", type=int, default=100)
+    frames = parser.parse_args().frames
     gc.freeze()  # or a larger run also pays for collections that walk through all of torch
     for make in (rig_file, coco, voc, yolo, kitti, metric):
-        usual = measure(make, 100, 30)
-        print(f"{make.__name__}: 100 frames of 30 boxes take {usual[0]:.2f} s and {usual[1]:.1f} MB")
-        for name, size in (("frames", (1000, 30)), ("boxes", (100, 300))):
+        usual = measure(make, frames, 30)
+        print(f"{make.__name__}: {frames} frames of 30 boxes take {usual[0]:.2f} s and {usual[1]:.1f} MB")
+        for name, size in (("frames", (10 * frames, 30)), ("boxes", (frames, 300))):
             print(
                 "  10x {}: {:.1f}x the time, {:.1f}x the memory".format(name, *measure(make, *size) / usual)
             )

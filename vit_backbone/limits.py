@@ -1,4 +1,4 @@
-"""The largest inputs that are accepted. docs/limits.md lists them."""
+"""The largest inputs that are accepted. docs/reference/limits.md lists them."""
 
 from .errors import InputError
 

@@ -41,7 +41,7 @@ def try_variant(task: Task, steps: int, fields: dict[str, Any]) -> list[float]:
     return [accuracy(model, scaled(test.images, scale), test.labels) for scale in SCALES]
 
 
-def try_architecture(task: Task, inputs: list[Tensor], kind: str) -> list[float]:
+def try_architecture(task: Task, inputs: list[Tensor], kind: str, steps: int) -> list[float]:
     (train, test), scores = task, []
     classes, order = train.labels.unique(), torch.randperm(len(train.labels))
     for size in SIZES:
@@ -51,7 +51,7 @@ def try_architecture(task: Task, inputs: list[Tensor], kind: str) -> list[float]
             if kind in FROZEN
             else from_images(kind, inputs[0], len(classes))
         )
-        fit(model, inputs[0][chosen], train.labels[chosen], STEPS["cells"])
+        fit(model, inputs[0][chosen], train.labels[chosen], steps)
         scores.append(accuracy(model, inputs[1], test.labels))
     return scores
 
@@ -70,11 +70,11 @@ def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def load_tasks(bccd: Path, cache: Path) -> dict[str, Task]:
+def load_tasks(bccd: Path, cache: Path, scenes: tuple[int, int]) -> dict[str, Task]:
     if not cache.exists():
         made = {
             "cells": (cells(bccd, "train"), cells(bccd, "test")),
-            "place": (places("train", 500), places("val", 120)),
+            "place": (places("train", scenes[0]), places("val", scenes[1])),
         }
         with atomic_path(cache) as scratch:
             torch.save({name: [tuple(part) for part in task] for name, task in made.items()}, scratch)
@@ -86,15 +86,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.study", description=__doc__)
     parser.add_argument("bccd", type=Path, help="the BCCD folder")
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/study"))
+    parser.add_argument("--quick", action="store_true", help="only check that it runs, with a few steps")
     args = parser.parse_args()
-    tasks, memo = load_tasks(args.bccd, args.work_dir / "tasks.pt"), args.work_dir / "scores.json"
+    folder, steps = (
+        (args.work_dir / "quick", dict.fromkeys(STEPS, 2)) if args.quick else (args.work_dir, STEPS)
+    )
+    tasks = load_tasks(args.bccd, folder / "tasks.pt", (6, 2) if args.quick else (500, 120))
+    memo = folder / "scores.json"
     for name, task in reversed(tasks.items()):
         print(f"\n{name}: {len(task[0].labels)} training and {len(task[1].labels)} test images\n")
         row("positions", *(f"tested at {scale}x" for scale in SCALES))
         for variant, fields in VARIANTS.items():
             row(
                 variant,
-                *over_seeds(memo, f"{name}/{variant}", partial(try_variant, task, STEPS[name], fields)),
+                *over_seeds(memo, f"{name}/{variant}", partial(try_variant, task, steps[name], fields)),
             )
     print("\ncells, as the training set grows\n")
     row("model", *(f"{size} a class" for size in SIZES))
@@ -103,7 +108,10 @@ def main() -> None:
             frozen_features(kind, own.images) if kind in FROZEN else scaled(own.images)
             for own in tasks["cells"]
         ]
-        row(kind, *over_seeds(memo, kind, partial(try_architecture, tasks["cells"], inputs, kind)))
+        row(
+            kind,
+            *over_seeds(memo, kind, partial(try_architecture, tasks["cells"], inputs, kind, steps["cells"])),
+        )
 
 
 if __name__ == "__main__":

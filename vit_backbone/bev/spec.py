@@ -10,7 +10,7 @@ _CHOICES = {"view": ("cross_attention", "lift_splat", "objects"), "head": ("cent
 
 @dataclass(frozen=True)
 class BEVSpec:
-    """docs/bev.md describes each field."""
+    """docs/reference/bev-models.md describes each field."""
 
     classes: tuple[str, ...]
     image_size: tuple[int, int] = (448, 1120)

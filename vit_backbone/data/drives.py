@@ -176,7 +176,7 @@ def collisions(waypoints: np.ndarray, obstacles: list[np.ndarray]) -> np.ndarray
 
 
 def score_plans(drives: Sequence[Drive], plans: Sequence[dict[str, np.ndarray]]) -> dict[str, float]:
-    """`plans` holds each frame's waypoints under every command. docs/planning.md defines the scores."""
+    """`plans` holds each frame's waypoints under every command. See docs/reference/planning.md."""
     paths = [plan[drive.command] for drive, plan in zip(drives, plans, strict=True)]
     errors = np.array([np.linalg.norm(path - drive.waypoints, axis=1) for drive, path in zip(drives, paths)])
     hits = np.array(

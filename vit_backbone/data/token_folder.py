@@ -1,4 +1,4 @@
-"""A folder of stored tokens: an index, and a file for each frame. docs/formats.md describes it."""
+"""A folder of stored tokens: an index, and a file for each frame. docs/reference/formats.md describes it."""
 
 import json
 from collections.abc import Iterator, Sequence

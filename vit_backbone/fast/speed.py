@@ -12,7 +12,7 @@ _USUAL_PATCHES = 1824  # of a 448 x 798 image
 
 @dataclass(frozen=True)
 class Speed:
-    """docs/performance.md describes the methods."""
+    """docs/reference/performance.md describes the methods."""
 
     tokens: float = 1.0  # what merging leaves: a share, or above 1 a count for each sample
     merge_at: tuple[float, ...] = (0.25, 0.5)  # shares of the depth

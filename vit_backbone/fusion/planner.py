@@ -23,7 +23,7 @@ _STEP_METRES = 3.0  # the usual distance between waypoints
 
 @dataclass(frozen=True)
 class PlannerSpec:
-    """docs/planning.md describes each field."""
+    """docs/reference/planning.md describes each field."""
 
     streams: tuple[str, ...] = STREAMS
     image_size: tuple[int, int] = (224, 448)

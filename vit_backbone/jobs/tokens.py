@@ -1,4 +1,4 @@
-"""A frame's tokens as a safetensors file. docs/formats.md describes it."""
+"""A frame's tokens as a safetensors file. docs/reference/formats.md describes it."""
 
 import json
 

@@ -50,7 +50,7 @@ class HostImages(BaseDataPreprocessor):
 
 @MODELS.register_module()
 class ViTClassifier(BaseModel):
-    """docs/classification.md describes the arguments."""
+    """docs/reference/classification.md describes the arguments."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ _MINIMA = {
 
 @dataclass(frozen=True)
 class ViTSpec:
-    """Everything about a ViT but its weights. docs/encoder.md says more about the variants.
+    """Everything about a ViT but its weights. docs/reference/encoder.md says more about the variants.
 
     Args:
         width: Of a token.

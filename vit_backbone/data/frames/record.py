@@ -82,13 +82,15 @@ def naming(where: object) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{where}: {error}") from error
     except KeyError as error:
-        raise InputError(f"{where}: {error} is missing. docs/data.md lists the fields.") from error
+        raise InputError(f"{where}: {error} is missing. docs/reference/data.md lists the fields.") from error
     except OSError as error:
         raise InputError(f"{where}: cannot read {str(error.filename)[:200]}: {error.strerror}.") from error
     except MemoryError as error:
         raise InputError(f"{where}: it does not fit in memory. Split it into several files.") from error
     except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError, RuntimeError) as error:
-        raise InputError(f"{where}: a field has the wrong form ({error}). See docs/data.md.") from error
+        raise InputError(
+            f"{where}: a field has the wrong form ({error}). See docs/reference/data.md."
+        ) from error
 
 
 def no_such_split(path: Path, split: str, splits: Sequence[str], how_to_add: str) -> InputError:

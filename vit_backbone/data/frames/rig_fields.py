@@ -1,4 +1,4 @@
-"""The values in a rig file: poses, cameras, boxes and regions. docs/data.md gives the format."""
+"""The values in a rig file: poses, cameras, boxes and regions. docs/reference/data.md gives the format."""
 
 from pathlib import Path
 from typing import Any, NamedTuple

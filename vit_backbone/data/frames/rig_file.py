@@ -1,4 +1,4 @@
-"""A user's own cameras, described in YAML or JSON. docs/data.md gives the format."""
+"""A user's own cameras, described in YAML or JSON. docs/reference/data.md gives the format."""
 
 import itertools
 from collections.abc import Iterator

@@ -67,7 +67,7 @@ def _check_classes(source: str, labels: dict[str, int], classes: Sequence[str], 
 
 @DATASETS.register_module()
 class FrameDataset(torch.utils.data.Dataset):
-    """docs/bev.md describes the arguments."""
+    """docs/reference/bev-models.md describes the arguments."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ class _StandIn(ModuleType):
         def missing(*args: Any, **kwargs: Any) -> NoReturn:
             raise MissingOpError(
                 f"The mmcv op {name!r} is compiled-only, and vit_backbone has no fallback for it. "
-                "Use a config without it, or an environment with a compiled mmcv (docs/install.md)."
+                "Use a config without it, or an environment with a compiled mmcv (docs/reference/install.md)."
             )
 
         return fallbacks().get(name, missing)
