@@ -36,7 +36,7 @@ QUICK = {  # how a command starts, and the arguments that make it quick
     "vit-backbone bench": "--size 28x42 --repeats 1 --only fast",
     "vit-backbone compare": "--seeds 1",
     "vit-backbone scenes": "--val 1 --size 63x112",
-    "vit-backbone scenes -o data/scenes": "--train 1 -o more_scenes",
+    "vit-backbone scenes -o data/scenes": "--train 1 --frames 2",
     "vit-backbone distill": "--steps 2 --size 112x112",
     "vit-backbone export --weights": f"--weights {TINY}",
     "python tools/action_example.py": "--steps 6 --scenes 2 1",

@@ -81,7 +81,8 @@ def test_known_classes_and_boxes_keep_their_outputs_in_any_order(kind, tiny_weig
 
 
 def test_a_run_adds_the_datas_classes_and_scores_a_second_source(cli, head, options, tmp_path):
-    mine, other = write_rig(tmp_path / "mine", ["tractor", "car"]), write_rig(tmp_path / "other", ["tractor"])
+    labels = ["tractor", "car", "ignored"]  # the last is an info file's name for label -1, and is no class
+    mine, other = write_rig(tmp_path / "mine", labels), write_rig(tmp_path / "other", ["tractor"])
     train = ["train", CONFIG, "--data", mine, "--val-data", other, "--work-dir", "run"]
     options += [f"load_from={head}", "optim_wrapper.optimizer.lr=1e-9"]
     saved = cli(*train, *options)["config"]

@@ -12,6 +12,7 @@ from .poses import apply
 _SIGNS = np.array([(x, y, z) for x in (1, -1) for y, z in ((1, -1), (-1, -1), (-1, 1), (1, 1))])
 EDGES = [(i + s, (i + 1) % 4 + s) for s in (0, 4) for i in range(4)] + [(i, i + 4) for i in range(4)]
 FOOTPRINT = [0, 1, 5, 4]
+NO_CLASS = "ignored"  # the label of a box that its dataset puts in no class
 
 
 @dataclass(frozen=True)

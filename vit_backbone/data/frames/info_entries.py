@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import InputError
-from ...geometry.boxes import Boxes
+from ...geometry.boxes import NO_CLASS, Boxes
 from ...geometry.poses import numbers, pose, quaternion_pose, rigid
 from . import kitti
 from .record import point_count
@@ -52,7 +52,7 @@ def class_names(metainfo: dict, dataset: str) -> dict[int, str]:
     if not all(isinstance(name, str) and name for name in names.values()):
         raise InputError("a class in metainfo has no name. Give each a name.")
     return {label: name.lower() if dataset in _CLASSES else name for label, name in names.items()} | {
-        -1: "ignored"
+        -1: NO_CLASS
     }
 
 

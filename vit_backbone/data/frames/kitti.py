@@ -56,7 +56,7 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 
 def _lines(path: Path) -> list[str]:
-    return read_text(path, limits.YAML_BYTES).splitlines()
+    return read_text(path, limits.LABEL_BYTES).splitlines()
 
 
 def _listed(path: Path) -> list[str]:

@@ -8,6 +8,7 @@ from mmengine.config import Config
 
 from ...data.scenes.capture import CLASSES as GENERATED_CLASSES
 from ...errors import InputError
+from ...geometry.boxes import NO_CLASS
 from ...models.vit import DEFAULT_WEIGHTS
 from ...trained import is_head_file, read_head
 from ..configs import kind, walk
@@ -52,6 +53,7 @@ def _new_labels(dataset: dict[str, Any], known: Sequence[str]) -> list[str]:
             for record in open_source(node["path"], node.get("split"), node.get("box_layout")):
                 renamed = node.get("rename") or {}
                 counts.update(renamed.get(label, label) for label in record.annotations.labels.tolist())
+    del counts[NO_CLASS]
     if not counts:
         raise InputError("The training data has no boxes, so nothing can be learned from it. Add them.")
     new, spellings = sorted(set(counts) - set(known)), {name.casefold(): name for name in known}
