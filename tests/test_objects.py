@@ -16,7 +16,6 @@ from vit_backbone.bev.augmentation import Augmentation
 from vit_backbone.bev.box_code import Detections
 from vit_backbone.bev.choice import build_bev
 from vit_backbone.bev.objects.assignment import assign
-from vit_backbone.bev.objects.ground import stand_on_road
 from vit_backbone.bev.objects.merging import merge
 from vit_backbone.bev.objects.motion import with_velocities
 from vit_backbone.bev.objects.sight import LOG_CELLS, Sight
@@ -96,20 +95,6 @@ def test_one_object_at_two_distances_merges_and_its_neighbours_stay():
     boxes, _, scores = merge(found, torch.zeros(1, 5, 3))
     assert (scores[0] > 0).tolist() == [True, False, True, True, True]
     assert boxes[0, 0, :2].tolist() == pytest.approx([31.5, 0])
-
-
-@given(st.floats(-0.02, 0.02), st.floats(-0.02, 0.02))
-def test_a_box_at_the_wrong_distance_slides_onto_the_road_of_the_others(forward, sideways):
-    places = [(x, y) for x in (8, 16, 24) for y in (-9, -3, 3, 9)] + [(15, 0), (20, 5)]
-    true = torch.tensor(cars(*places).values[:, :7]).float()[None]
-    true[..., 2] += forward * true[..., 0] + sideways * true[..., 1]
-    true[0, -1, 2] += 5  # as a traffic light hangs
-    origins, found = torch.tensor([0, 0, 1.5]).expand(1, 14, 3), true.clone()
-    found[0, -2, :3] = origins[0, 0].lerp(true[0, -2, :3], 1.15)
-    found[0, -2, 3:6] *= 1.15  # it looks the same in the image
-    errors = (stand_on_road(found, torch.ones(1, 14), origins, torch.full((1, 14), 0.1)) - true)[0, :, :2]
-    assert errors[-2].norm() < 0.5 * 0.15 * 15
-    assert errors[:-2].norm(dim=-1).mean() < 0.4 and errors[-1].norm() < 0.01
 
 
 def test_velocities_come_from_the_matching_box():

@@ -13,7 +13,6 @@ from ..grid import BEVGrid
 from ..lift_splat import splat
 from ..targets import Targets
 from .assignment import assign
-from .ground import stand_on_road
 from .merging import merge
 from .network import FINER, CellNet, SecondLook
 from .sight import CODE, DESCRIPTION, LOG_DOUBT, Sight
@@ -23,7 +22,6 @@ _JITTER = (0.1, 0.08, 0.06)  # of the guesses that the second look trains on: th
 _LOOKS = 48  # cells of an image that get a second look in training
 _CANDIDATES = 100  # and in detection
 _NEAR_ENOUGH = 2.0  # metres; a score includes the chance that the distance is this exact
-_LAPLACE_DEVIATION = 2**0.5  # of a Laplace distribution whose mean error is 1
 
 
 class _Cells(NamedTuple):
@@ -98,9 +96,7 @@ class ObjectHead(nn.Module):
         scores, best = scores.topk(min(limit, scores.shape[1]))
         boxes = F.pad(pick(sight.boxes(codes).flatten(1, 2), best), (0, 2), value=torch.nan)
         found = Detections(boxes, labels.flatten(1).gather(1, best), scores)
-        origins, shares = pick(sight.origin.flatten(1, 2), best), codes[..., LOG_DOUBT].clamp(-5, 0).exp()
-        boxes, labels, scores = merge(found, origins)
-        boxes = stand_on_road(boxes, scores, origins, _LAPLACE_DEVIATION * shares.flatten(1).gather(1, best))
+        boxes, labels, scores = merge(found, pick(sight.origin.flatten(1, 2), best))
         scores, order = (scores * grid.index(boxes)[1]).topk(scores.shape[1])
         return Detections(pick(boxes, order), labels.gather(1, order), scores)
 

@@ -67,7 +67,10 @@ class Sight(NamedTuple):
         )
 
     def log_distance(self, code: Tensor) -> Tensor:
-        """[..., 1], along the line, from the box's height in metres and in cells."""
+        """[..., 1], along the line, from the box's height in metres and in cells.
+
+        Where it meets the ground is no help: slopes and the car's pitch make that the worse guide.
+        """
         return code[..., 5:6] - code[..., LOG_CELLS] - self.angle.log()
 
     def boxes(self, code: Tensor) -> Tensor:
