@@ -12,7 +12,11 @@ from vit_backbone import ViT, load_model
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.data.images import write_image
+from vit_backbone.data.metric import expected
+from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.openmmlab.bev.dataset import FrameDataset
+from vit_backbone.openmmlab.bev.metric import BEVMetric
 from vit_backbone.trained import DEMO_PLANNER, load_head, save_head
 from vit_backbone.trained.adapting import start_from_head
 
@@ -139,3 +143,50 @@ def test_an_older_info_file_trains_in_batches_with_its_box_layout(cli, options, 
     options += ["train_dataloader.batch_size=4"]
     assert "--box-layout" in cli(*train, *options, fails=True)
     assert cli(*train, "--box-layout", "bevformer", *options)["iterations"] == 2
+
+
+def test_a_heads_notice_outlives_fine_tuning(cli, options, tiny_weights, tmp_path):
+    save_head(model_of(tiny_weights, ("car",)), tiny_weights, (-1,), "head.safetensors", "Not for sale.")
+    train = ["train", CONFIG, "--data", mine := write_rig(tmp_path / "mine", ["car"]), "--work-dir", "run"]
+    saved = cli(*train, *options, "load_from=head.safetensors")["config"]
+    cli(*train, "--resume", *options, "train_cfg.max_iters=3")
+    result = cli("predict", mine, "--config", saved, "--checkpoint", "run/iter_3.pth")
+    assert result["notice"] == "Not for sale."
+
+
+def test_a_head_file_scores_as_its_checkpoint_does(cli, options, tiny_weights, tmp_path):
+    mine = write_rig(tmp_path / "mine", ["car"])
+    saved = cli("train", CONFIG, "--data", mine, "--work-dir", "run", *options, "train_cfg.max_iters=30")[
+        "config"
+    ]
+    save_head(load_model("run/iter_30.pth", saved), tiny_weights, (-1,), "head.safetensors")
+    trained, from_head = (cli("test", saved, path) for path in ("run/iter_30.pth", "head.safetensors"))
+    assert trained["bev/AP_car"] > 0 and from_head == pytest.approx(trained, abs=0.01)
+    assert "Leave out the config" in cli(
+        "predict", mine, "--config", saved, "--checkpoint", "head.safetensors", fails=True
+    )
+
+
+def test_a_model_and_a_dataset_of_different_image_sizes_are_warned_of(cli, options, tmp_path):
+    with pytest.warns(UserWarning, match="train_dataloader.dataset.image_size is"):
+        cli(
+            "train",
+            CONFIG,
+            "--data",
+            write_rig(tmp_path / "mine", ["car"]),
+            *options,
+            "model.image_size=(14,56)",
+        )
+
+
+def test_a_box_in_rows_that_are_cut_off_still_counts_as_missed(tmp_path):
+    path = write_rig(tmp_path / "mine", ["car"])
+    rig = json.loads(Path(path).read_text())
+    for frame in rig["frames"]:
+        frame["boxes"][0].update(centre=[4, 0, 0.1], length=0.2, width=0.2, height=0.2)
+    Path(path).write_text(json.dumps(rig))
+    sample = FrameDataset(str(path), ("car",), (4, 56))[0]
+    assert not expected(sample["frame"]).any()
+    metric, batch = BEVMetric(), {key: [value] for key, value in sample.items()}
+    metric.process(batch, [{"prediction": (Boxes.of(), None, None)}])
+    assert len(metric.results[0][1].boxes) == 1

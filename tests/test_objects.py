@@ -226,3 +226,15 @@ def test_the_head_for_real_images_finds_the_near_car_of_an_unseen_scene(data, tm
     truth = load_frame(data / "nuscenes-sample").annotations
     (near,) = (xy for xy in truth.values[truth.labels == "car", :2] if np.hypot(*xy) < 30)
     np.testing.assert_allclose([xy for xy in found if np.hypot(*xy) < 30], [near], atol=1)
+
+
+def test_only_a_rolled_camera_is_warned_of(recwarn):
+    model = build_bev(
+        ViTFeatures(small_vit()), BEVSpec(("car",), (48, 96), (), 16, 16, view="objects")
+    ).eval()
+    rig, images = forward_rig(), (torch.zeros(3, 48, 96, dtype=torch.uint8),)
+    model.detect([Frame(images, rig)])
+    assert not [warning for warning in recwarn if "rolled" in str(warning.message)]
+    upside_down = rig.ego_from_camera @ torch.tensor([-1.0, -1, 1, 1]).diag().to(rig.ego_from_camera)
+    with pytest.warns(UserWarning, match="front is rolled"):
+        model.detect([Frame(images, CameraRig(rig.names, rig.intrinsics, upside_down, rig.sizes))])

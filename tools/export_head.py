@@ -4,14 +4,16 @@ import argparse
 
 from vit_backbone.openmmlab.configs import load_config
 from vit_backbone.openmmlab.inference import load_frame_model
-from vit_backbone.trained import save_head
+from vit_backbone.trained import notice_of, save_head
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("config", "checkpoint", "output"):
         parser.add_argument(name)
     parser.add_argument(
-        "--notice", default="", help="what predict tells its users, such as the data's licence"
+        "--notice",
+        default="",
+        help="what predict tells its users, such as the data's licence (the checkpoint's)",
     )
     args = parser.parse_args()
     cfg = load_config(args.config)
@@ -23,5 +25,5 @@ if __name__ == "__main__":
         backbone.pretrained,
         backbone.get("blocks", (-1,)),
         args.output,
-        args.notice,
+        args.notice or notice_of(args.checkpoint),
     )

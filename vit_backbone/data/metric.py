@@ -35,9 +35,10 @@ class Truth:
     rig: CameraRig | None = None
 
     @classmethod
-    def of(cls, frame: Frame | FrameRecord) -> "Truth":
+    def of(cls, frame: Frame | FrameRecord, to_find: np.ndarray | None = None) -> "Truth":
+        """`to_find` marks the annotations that count as missed, by default the `expected` ones."""
         world = np.eye(4) if frame.world_from_ego is None else frame.world_from_ego
-        boxes, seen = frame.annotations.moved(world), expected(frame)
+        boxes, seen = frame.annotations.moved(world), expected(frame) if to_find is None else to_find
         ignored = frame.ignored_boxes.moved(world)
         return cls(
             boxes[seen], world[:2, 3], boxes[~seen], ignored, frame.ignored_regions, frame.rig.moved(world)

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
 from ..files import PathLike
-from ..trained import load_head
+from ..trained import is_head_file, load_head
 
 
 def load_model(path: PathLike, config: PathLike | None = None) -> Any:
@@ -20,6 +21,8 @@ def load_model(path: PathLike, config: PathLike | None = None) -> Any:
     """
     file = str(Path(path).expanduser())
     if config is not None:
+        if is_head_file(file):
+            raise InputError(f"{path} is a head file, which describes itself. Leave out the config.")
         from ..openmmlab import configs, kinds
 
         cfg = configs.load_config(str(config))

@@ -22,7 +22,7 @@ from ..fusion.planner import Planner
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
 from ..models.classifier import Classifier
-from ..trained import DEMO_NOTICE, DEMO_PLANNER, is_head_file, load_head, read_head
+from ..trained import DEMO_NOTICE, DEMO_PLANNER, load_head, notice_of
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
@@ -107,9 +107,7 @@ def _predict_on_frames(trained: AnyBEVModel | Planner | None, request: Request) 
         check_output(request.output / "predictions.png", ".png", request.source, (), request.box_layout)
     model = None if isinstance(trained, Planner) else (trained or load_head()).to(request.device)
     planner: Any = request.turn and ((trained or load_head(DEMO_PLANNER)).to(request.device), request.turn)
-    notice = "" if trained else DEMO_NOTICE
-    if request.checkpoint and is_head_file(request.checkpoint):
-        notice = read_head(request.checkpoint).notice
+    notice = notice_of(request.checkpoint) if trained else DEMO_NOTICE
     return predict_frames(model, planner, records, chosen, request.output, request.threshold, notice)
 
 

@@ -16,7 +16,7 @@ from ..weights.sources import load_checkpoint_meta
 from .augmented_test import use_augmented_views
 from .bev import use_frames
 from .bev.dataset import open_source
-from .bev.fine_tuning import prepare_training, use_trained_classes
+from .bev.fine_tuning import head_meta, prepare_training, use_trained_classes
 from .configs import require_mmdet
 from .devices import use_mixed_precision
 from .kinds import BEV, DETECTOR, PLANNER, kind_of
@@ -165,10 +165,10 @@ def ready_to_test(
     tta: bool = False,
     box_layout: str | None = None,
 ) -> SafeRunner:
-    """A runner whose model holds the checkpoint."""
+    """A runner whose model holds the checkpoint, or will load the head file when it starts."""
     if tta and (kind := kind_of(cfg)) is not DETECTOR:
         raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
-    meta = load_checkpoint_meta(Path(checkpoint))
+    meta = head_meta(cfg, checkpoint) if is_head_file(checkpoint) else load_checkpoint_meta(Path(checkpoint))
     _use_data(cfg, data, trained_classes(meta))
     _use_box_layout(cfg, box_layout)
     if kind_of(cfg) is BEV:
@@ -176,7 +176,8 @@ def ready_to_test(
     cfg.resume, cfg.load_from = False, checkpoint
     merging = use_augmented_views(cfg) if tta else None
     runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")))
-    load_strictly(runner.model, checkpoint)
+    if not is_head_file(checkpoint):  # the runner loads a head, and refuses one that does not fit
+        load_strictly(runner.model, checkpoint)
     if merging is not None:
         runner.register_hook(merging)
     return runner

@@ -16,7 +16,7 @@ from ..data.detection.dataset import forget_dataset
 from ..errors import InputError
 from ..files import atomic_path
 from ..fusion.planner import Planner
-from ..trained import is_head_file
+from ..trained import NOTICE_ENTRY, is_head_file, notice_of
 from ..trained.adapting import fit_classes, start_from_head
 from .bev.fine_tuning import CLASSES_ENTRY
 from .configs import walk
@@ -72,6 +72,7 @@ class SafeRunner(DeviceRunner):
     resume_from: str | None = None  # kept out of the config, which is saved and may be resumed again
     saved_config: Path | None = None
     earlier_run: Path | None = None  # where this run put what the work folder held
+    notice = ""  # of the weights that the run started from, which its checkpoints inherit
     _training = False
     _last_start = 0  # the second in which this process last started a run
 
@@ -85,7 +86,11 @@ class SafeRunner(DeviceRunner):
         """Put off until the data and the weights have loaded, so that a failed start changes nothing."""
 
     def load_or_resume(self) -> None:
-        self.register_hook(WholeLoad(self.resume_from or self.cfg.get("load_from")))
+        source = self.resume_from or self.cfg.get("load_from")
+        self.register_hook(WholeLoad(source))
+        self.notice = notice_of(source) if _frame_model(self.model) else ""
+        if self.notice:
+            self.logger.info(self.notice)
         if self.resume_from is None:
             super().load_or_resume()
         else:
@@ -158,6 +163,8 @@ class SafeRunner(DeviceRunner):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
         if isinstance(model := _frame_model(self.model), AnyBEVModel):
             kwargs["meta"] = (kwargs.get("meta") or {}) | {CLASSES_ENTRY: list(model.spec.classes)}
+        if self.notice:
+            kwargs["meta"] = (kwargs.get("meta") or {}) | {NOTICE_ENTRY: self.notice}
         if "://" in str(out_dir) or not dist.is_main_process():
             super().save_checkpoint(out_dir, filename, *args, **kwargs)
             return

@@ -16,6 +16,7 @@ from ..files import PathLike, atomic_path
 from ..fusion.planner import Planner, PlannerSpec
 from ..models.vit import ViT
 from ..multicam.backbones import ViTFeatures
+from ..weights.sources import load_checkpoint_meta
 
 DEMO_HEAD = Path(__file__).with_name("bev.safetensors")
 DEMO_PLANNER = Path(__file__).with_name("planner.safetensors")
@@ -23,6 +24,7 @@ DEMO_NOTICE = (
     "This head was trained on generated scenes only; on real photographs it is not reliable. "
     "For those, give predict the repository's heads/real_vit-s.safetensors as --checkpoint."
 )
+NOTICE_ENTRY = "notice"  # in a checkpoint's metadata
 _VERSION = "1"
 BACKBONE = "encoder.backbone."
 _KINDS: dict[str, tuple[Any, Any]] = {"BEVModel": (build_bev, BEVSpec), "Planner": (Planner, PlannerSpec)}
@@ -89,3 +91,12 @@ def load_head(path: PathLike = DEMO_HEAD) -> Any:
     model = _KINDS[head.kind][0](backbone, head.spec)
     model.load_state_dict(head.state | backbone.state_dict(prefix=BACKBONE))
     return model.eval()
+
+
+def notice_of(path: str | None) -> str:
+    """What a head file or a checkpoint tells its users, such as its data's licence."""
+    if not path or "://" in path:
+        return ""
+    if is_head_file(path):
+        return read_head(path).notice
+    return str(load_checkpoint_meta(Path(path).expanduser()).get(NOTICE_ENTRY, ""))

@@ -1,6 +1,7 @@
 """Frames to 3D boxes, by way of the objects in each image."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from ...geometry.boxes import Boxes
 from ...geometry.frame import LONGEST_GAP, Frame
+from ...geometry.rig import CameraRig
 from ...multicam.backbones import ImageBackbone
 from ...multicam.encoder import MultiCameraEncoder
 from ...multicam.tokens import CameraTokens
@@ -24,6 +26,8 @@ from ..targets import Targets
 from .head import ObjectHead
 from .motion import with_velocities
 from .network import FINER
+
+_MOST_ROLL = 30  # degrees
 
 
 class _DropChannels(nn.Module):
@@ -51,10 +55,15 @@ class ObjectModel(nn.Module):
         return self.objects.on_grid(self.camera_tokens(frames), self.grid)
 
     def camera_tokens(self, frames: Sequence[Frame]) -> CameraTokens:
-        return self.encoder.encode_frames([fit(frame, self.spec.image_size) for frame in frames])
+        return self.encoder.encode_frames(self._fitted(frames))
+
+    def _fitted(self, frames: Sequence[Frame]) -> list[Frame]:
+        for frame in frames:
+            _warn_of_roll(frame.rig)
+        return [fit(frame, self.spec.image_size) for frame in frames]
 
     def loss(self, frames: Sequence[Frame], previous: History = None) -> dict[str, Tensor]:
-        frames = [fit(frame, self.spec.image_size) for frame in frames]
+        frames = self._fitted(frames)
         tokens = self.encoder.encode_frames(frames)
         boxes = [frame.annotations[frame.annotations.points != 0] for frame in frames]
         targets = Targets.of(boxes, self.spec.classes, tokens.features.device)
@@ -104,6 +113,17 @@ class ObjectStream:
         if self.model.spec.temporal and last is not None and _follows(frame, last[1]):
             return found._replace(boxes=_moving(found.boxes, frame, *last))
         return found
+
+
+def _warn_of_roll(rig: CameraRig) -> None:
+    right, down = rig.ego_from_camera[:, 2, :2].detach().cpu().numpy().T  # how far these image axes rise
+    for name, degrees in zip(rig.names, np.degrees(np.abs(np.arctan2(right, -down)))):
+        if degrees > _MOST_ROLL:
+            warnings.warn(
+                f"The camera {name} is rolled by over {_MOST_ROLL} degrees, and a head that learned upright "
+                "images finds little in it. Turn its images and its calibration upright.",
+                stacklevel=2,
+            )
 
 
 def _follows(frame: Frame, before: Frame) -> bool:

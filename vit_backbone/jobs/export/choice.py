@@ -7,7 +7,7 @@ from ...bev.choice import AnyBEVModel
 from ...errors import InputError
 from ...geometry.frame import Frame
 from ...models.vit import DEFAULT_WEIGHTS, ViT
-from ...trained import DEMO_NOTICE, load_head, read_head
+from ...trained import DEMO_NOTICE, load_head, notice_of
 from ..load import load_model
 from . import export_backbone, export_bev, export_maps
 
@@ -27,7 +27,7 @@ def export_chosen(
         and frame is not None
         and isinstance(head := load_model(checkpoint), AnyBEVModel)
     ):
-        return export_bev(head, frame(), output, calibration_input), read_head(checkpoint).notice
+        return export_bev(head, frame(), output, calibration_input), notice_of(checkpoint)
     if bool(config) != bool(checkpoint):
         raise InputError("A trained model needs both --config and --checkpoint. For a ViT, use --weights.")
     if calibration_input and frame is None:
@@ -44,7 +44,9 @@ def export_chosen(
     cfg = configs.load_config(config)
     kind = kinds.kind_of(cfg)
     if kind is kinds.BEV and frame is not None:
-        return export_bev(kind.load(cfg, checkpoint), frame(), output, calibration_input), ""
+        return export_bev(kind.load(cfg, checkpoint), frame(), output, calibration_input), notice_of(
+            checkpoint
+        )
     if kind is kinds.BEV:
         raise InputError(
             f"{config} is a BEV model, so it needs a frame of its rig: export FRAME --config ..."
