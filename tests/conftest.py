@@ -18,6 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name != "test_docs_run.py")  # the longest first, so that none lags
     for item in () if config.getoption("--slow") else items:
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="slow: add --slow"))

@@ -124,6 +124,7 @@ def test_mistakes_name_their_fix():
         narrow.generate(model, {"vision": vision}, 1)
 
 
+@pytest.mark.slow
 def test_the_example_runs_from_scenes_to_scores(tmp_path):
     run = runpy.run_path(str(Path(__file__).parents[1] / "tools/action_example.py"))["run"]
     scores = run(tmp_path, "distilbert/distilgpt2", 6, (2, 1))

@@ -79,6 +79,7 @@ def test_a_padded_batch_takes_one_pass_and_gives_each_images_own_maps(sizes, tok
 
 @pytest.mark.parametrize("speed", ["exact", 0.5])
 @torch.no_grad()
+@pytest.mark.slow
 def test_compiling_keeps_padding_hidden(speed):
     model = backbone(out_channels=8, vit=dict(speed=speed)).eval()
     compiled = torch.compile(model, backend="eager", fullgraph=speed == "exact")

@@ -195,6 +195,7 @@ def test_every_parameter_gets_a_finite_gradient_under_autocast(fields, annotated
 
 
 @pytest.mark.parametrize("fields", [dict(view="lift_splat"), dict(head="query")])
+@pytest.mark.slow
 def test_both_heads_learn_a_frames_boxes(fields):
     model, frame = small_model(**fields), random_frame(4, 3)
     learn_by_heart(model, frame, 220)
@@ -209,6 +210,7 @@ def test_both_heads_learn_a_frames_boxes(fields):
     sorted(Path(config_path("bev/scenes_bevformer_r50.py")).parent.glob("[ns]*.py")),
     ids=lambda p: p.stem,
 )
+@pytest.mark.slow
 def test_shipped_configs_train(path, cli, scenes, tiny_weights):
     options = [
         "model.reach=6.4",

@@ -40,6 +40,7 @@ def test_a_point_has_one_place_in_the_map_the_history_and_the_picture(x_range, y
 
 
 @pytest.mark.parametrize("fields", [dict(view="lift_splat", cell=0.5), dict(head="query", temporal=True)])
+@pytest.mark.slow
 def test_a_model_learns_boxes_on_a_grid_beside_the_car(fields):
     frame = random_frame(4, 3).moved(yaw_pose(9, -3, 0))
     sizes = dict(token_dim=16, dim=16, cell=1, depth_bins=8, layers=2, heads=2, queries=20) | fields

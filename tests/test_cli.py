@@ -26,6 +26,7 @@ def test_demo_on_a_real_frame_says_what_the_head_knows(cli, data):
     assert any("generated scenes only" in row["note"] for row in stages)
 
 
+@pytest.mark.slow
 def test_the_shipped_head_finds_the_objects_of_fresh_scenes():
     model, truths, found = load_head(), {}, {}
     for seed in range(100, 106):

@@ -60,6 +60,7 @@ def small_config(family, weights, folder):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_train_resume_and_evaluate(family, cli, tmp_path, tiny_weights):
     config = small_config(family, tiny_weights, tmp_path)
     run = ["--data", write_coco(tmp_path / "coco", 2), "--work-dir", "run"]
@@ -76,6 +77,7 @@ def test_train_resume_and_evaluate(family, cli, tmp_path, tiny_weights):
 
 
 @pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.slow
 def test_the_vit_waits_for_the_heads_also_in_a_resumed_run(lora, cli, tmp_path, tiny_weights):
     config = small_config("retinanet", tiny_weights, tmp_path)
     run = ["train", config, "--data", write_coco(tmp_path / "coco", 2), "--work-dir", "run", "--resume"]
@@ -129,6 +131,7 @@ def launch(*command):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_dist_train_with_two_gloo_processes(cli, tmp_path, tiny_weights):
     """RetinaNet's neck skips the finest map, which must not leave its level unused."""
     script = Path(__file__).parents[1] / "tools" / "dist_train.sh"
@@ -143,6 +146,7 @@ def test_dist_train_with_two_gloo_processes(cli, tmp_path, tiny_weights):
     assert "coco/bbox_mAP" in cli("test", "run/small.py", "run/epoch_1.pth")
 
 
+@pytest.mark.slow
 def test_every_combination_under_distributed_data_parallel():
     script = Path(__file__).with_name("ddp_combinations.py")
     log = launch(

@@ -33,6 +33,7 @@ def on_emulated_gpu(folder, *arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_waits_launches_and_precision_on_a_gpu(tmp_path):
     """One test, because starting the emulator takes longer than any of the measurements."""
     on_emulated_gpu(tmp_path, "results.json")
@@ -51,11 +52,13 @@ def test_waits_launches_and_precision_on_a_gpu(tmp_path):
         assert 0 < results[f"{op} error"] < 0.02, op
 
 
+@pytest.mark.slow
 def test_the_gpu_check_passes_without_a_network(tmp_path):
     report = on_emulated_gpu(tmp_path, ROOT / "tools/check_gpu.py", "--quick")
     assert sum(line.startswith("ok  ") for line in report.splitlines()) == 6
 
 
+@pytest.mark.slow
 def test_validation_on_two_machines_that_share_no_folder(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -90,6 +93,7 @@ def test_a_detector_trains_in_bfloat16(cli, tmp_path, tiny_weights):
     assert "BFloat16OptimWrapper" in Path("run/small.py").read_text()
 
 
+@pytest.mark.slow
 def test_a_backbone_with_weights_compiles_inside_mmengines_train_step(tiny_weights):
     class Model(BaseModel):
         def __init__(self):

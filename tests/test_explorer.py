@@ -166,6 +166,7 @@ def test_keys_plain_view_and_zoom(explored, browse):
     assert numbers(page)["Row, column"] == f"4, {COLUMNS - 1}"  # the view has followed the patch
 
 
+@pytest.mark.slow
 def test_a_real_frame(cli, data, browse):
     result = cli("explore", data / "nuscenes-sample", "--plots", "plots")
     assert result["bytes"] < 15e6 and len(list(Path("plots").glob("*.png"))) == 3

@@ -43,6 +43,7 @@ def test_the_backbone_takes_any_size(fields, cli):
     "fields",
     [{"view": "lift_splat", "head": "query"}, {"temporal": True, "segmentation": True, "x_range": (-4, 9)}],
 )
+@pytest.mark.slow
 def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tmp_path):
     small = dict(image_size=(32, 48), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8, layers=1, heads=2)
     model = scramble(
@@ -83,6 +84,7 @@ def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tm
 
 
 @pytest.mark.parametrize("calibration_input", [False, True])
+@pytest.mark.slow
 def test_an_object_model_goes_from_raw_images_to_boxes(calibration_input, tmp_path):
     torch.manual_seed(0)
     spec = BEVSpec(("a", "b"), (32, 48), view="objects", token_dim=16, dim=16, layers=1, temporal=True)
@@ -102,6 +104,7 @@ def test_an_object_model_goes_from_raw_images_to_boxes(calibration_input, tmp_pa
     assert boxes.shape[1] == 7 and np.abs(boxes[:, :6] - wanted.values[0, :6]).max(1).min() < 0.1
 
 
+@pytest.mark.slow
 def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     target = tmp_path / "model.onnx"
     target.write_text("the last good one")
@@ -112,6 +115,7 @@ def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [target] and target.read_text() == "the last good one"
 
 
+@pytest.mark.slow
 def test_a_swapped_detector_takes_padded_batches_of_any_size(cli, tiny_weights):
     from mmengine.registry import MODELS, init_default_scope
 

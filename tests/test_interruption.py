@@ -60,6 +60,7 @@ RUN = Path("work_dirs/folder_vit-s")
 
 
 @pytest.mark.parametrize("how", ["kill", "fail"])
+@pytest.mark.slow
 def test_training_keeps_its_last_checkpoint_and_resumes(how, cli, tmp_path, tiny_weights):
     cli(*training(tmp_path, tiny_weights, 1))
     before = (RUN / "epoch_1.pth").read_bytes()
@@ -96,6 +97,7 @@ def test_a_diverging_run_stops_and_says_so(cli, tmp_path, tiny_weights):
 
 @pytest.mark.parametrize("how", ["kill", "fail"])
 @pytest.mark.parametrize("command", ["tokens", "export"])
+@pytest.mark.slow
 def test_an_earlier_output_survives(command, how, cli, scenes, tiny_weights):
     Path("out.bin").write_text("the last good one")
     source = [scenes, "--size", "126x224"] if command == "tokens" else []
@@ -104,6 +106,7 @@ def test_an_earlier_output_survives(command, how, cli, scenes, tiny_weights):
     assert [path.name for path in Path().glob("[!.]*")] == ["out.bin"]
 
 
+@pytest.mark.slow
 def test_scenes_resume_where_they_stopped(cli, monkeypatch):
     small = ["--train", 2, "--val", 1, "--frames", 1, "--size", "18x32"]
     cli("scenes", "-o", "whole", *small)

@@ -8,6 +8,7 @@ from vit_backbone import TextEncoder
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+@pytest.mark.slow
 def test_the_projector_trains_and_generation_ignores_the_batch(data):
     run = runpy.run_path(str(Path(__file__).parents[1] / "tools/language_example.py"))["run"]
     result = run(data / "nuscenes-sample", MODEL, 8)

@@ -26,6 +26,7 @@ def test_values_and_gradients_match_compiled_mmcv(classic_python, tmp_path):
         np.testing.assert_allclose(value, compiled[name], atol=1e-4, rtol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_package_trains_on_compiled_ops_in_the_classic_stack(classic_python, tmp_path, tiny_weights):
     def run(*args):
         command = [classic_python, "-m", "vit_backbone", *map(str, args)]

@@ -107,6 +107,7 @@ CONFIGS = Path(config_path("bccd/faster-rcnn_r50.py")).parents[1]
     sorted([*CONFIGS.glob("bccd/*_vit-*.py"), *CONFIGS.glob("coco/*_vit-*.py")]),
     ids=lambda p: f"{p.parent.name}/{p.stem}",
 )
+@pytest.mark.slow
 def test_shipped_vit_configs_are_what_swap_writes(swapped, path):
     shipped = load_config(str(path))
     written = swapped(

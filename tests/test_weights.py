@@ -175,6 +175,7 @@ for name, extra in dict(vit={}, dinov2=dinov2).items():
 """
 
 
+@pytest.mark.slow
 def test_mmpretrain_backbone_inside_a_checkpoint(tmp_path, classic_python):
     tests = Path(__file__).parent
     env = os.environ | {"PYTHONPATH": str(tests.parent)}
@@ -289,6 +290,7 @@ def test_unknown_model(name):
         ViT.from_pretrained(name)
 
 
+@pytest.mark.slow
 def test_offline_with_and_without_the_cache(tmp_path):
     ViT.from_pretrained()
     command = [sys.executable, "-c", "import vit_backbone; vit_backbone.ViT.from_pretrained()"]

@@ -6,7 +6,15 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-_MARKERS = {"exact": "s", "fast": "*", "half-tokens": "D", "image-0.8": "v", "image-0.6": "^"}
+_MARKERS = {
+    "exact": "s",
+    "openvino-near": "o",
+    "fast": "*",
+    "openvino-fast": "P",
+    "half-tokens": "D",
+    "image-0.8": "v",
+    "image-0.6": "^",
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -14,7 +22,7 @@ if __name__ == "__main__":
     parser.add_argument("-o", "--output", default="speed.png")
     args = parser.parse_args()
     runs = [run for path in args.results for run in json.loads(path.read_text())["runs"]]
-    figure = Figure((3.4 * len(runs), 3.6), dpi=100, layout="constrained")
+    figure = Figure((3.8 * len(runs), 3.8), dpi=100, layout="constrained")
     panels = figure.subplots(1, len(runs), sharey=True, squeeze=False)[0]
     for axes, run in zip(panels, runs):
         rows = run["results"]
@@ -27,11 +35,13 @@ if __name__ == "__main__":
                     markersize=10,
                     label=name,
                 )
-        if "resnet50" in rows:
-            axes.axvline(rows["resnet50"]["speedup"], color="grey", label="ResNet-50's speed")
+        if resnets := [row["speedup"] for name, row in rows.items() if name.endswith("resnet50")]:
+            axes.axvline(max(resnets), color="grey", label="ResNet-50 at its best")
         axes.axhline(0.95, color="grey", linestyle=":")
-        axes.set(title="{0} x {2} x {3}".format(*run["shape"]), xlabel=f"speed-up over {run['baseline']}")
+        axes.set(
+            title="{0} x {2} x {3}".format(*run["shape"]), xlabel="speed-up over the quickest stock model"
+        )
         axes.margins(0.1)
     panels[0].set_ylabel("mean cosine to exact")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2 * len(runs))
     figure.savefig(args.output)

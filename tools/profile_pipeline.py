@@ -34,7 +34,7 @@ if __name__ == "__main__":
         for _ in range(4):
             frame = stage("resizing", fit, stage("decoding", record.load), args.size)
             tokens = stage("encoder", model.encoder.encode_frames, [frame])
-            bev = stage("view transform, with depth", lambda x: model.view(*model.depth(x)), tokens)
+            bev = stage("view transform, with depth", lambda x: model.view_transform(*model.depth(x)), tokens)
             stage("trunk and head", lambda x: model.head.detect(model.trunk(x), MAX_BOXES), bev)
     medians = {name: statistics.median(values[1:]) for name, values in times.items()}
     for name, seconds in medians.items():
