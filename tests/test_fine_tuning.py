@@ -12,11 +12,10 @@ from vit_backbone import ViT, load_model
 from vit_backbone.bev.model import BEVModel
 from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.data.images import write_image
-from vit_backbone.data.metric import expected
-from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.data.metric import Truth
+from vit_backbone.geometry.visibility import in_view
 from vit_backbone.multicam.backbones import ViTFeatures
 from vit_backbone.openmmlab.bev.dataset import FrameDataset
-from vit_backbone.openmmlab.bev.metric import BEVMetric
 from vit_backbone.trained import DEMO_PLANNER, load_head, save_head
 from vit_backbone.trained.adapting import start_from_head
 
@@ -185,8 +184,6 @@ def test_a_box_in_rows_that_are_cut_off_still_counts_as_missed(tmp_path):
     for frame in rig["frames"]:
         frame["boxes"][0].update(centre=[4, 0, 0.1], length=0.2, width=0.2, height=0.2)
     Path(path).write_text(json.dumps(rig))
-    sample = FrameDataset(str(path), ("car",), (4, 56))[0]
-    assert not expected(sample["frame"]).any()
-    metric, batch = BEVMetric(), {key: [value] for key, value in sample.items()}
-    metric.process(batch, [{"prediction": (Boxes.of(), None, None)}])
-    assert len(metric.results[0][1].boxes) == 1
+    frame = FrameDataset(str(path), ("car",), (4, 56), augmentation=dict(rotation=180))[0]["frame"]
+    assert not in_view(frame.rig, frame.annotations.values).any()
+    assert len(Truth.of(frame).boxes) == 1

@@ -130,9 +130,8 @@ def plot(rows: dict[str, dict[str, float]], title: str) -> Figure:
     for index, (name, row) in enumerate(rows.items()):
         marker = "o" if name.startswith("ViT") else "s"
         axes.plot(1000 * row["seconds"], 100 * row["mAP"], f"C{index}{marker}", markersize=9, label=name)
-    axes.set(
-        title=title, xlabel="milliseconds for the whole model", ylabel="mAP", xlim=(0, None), ylim=(0, None)
-    )
+    axes.margins(0.1)
+    axes.set(title=title, xlabel="milliseconds for the whole model", ylabel="mAP", xlim=(0, None))
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right center")
     return figure

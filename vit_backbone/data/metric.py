@@ -35,10 +35,9 @@ class Truth:
     rig: CameraRig | None = None
 
     @classmethod
-    def of(cls, frame: Frame | FrameRecord, to_find: np.ndarray | None = None) -> "Truth":
-        """`to_find` marks the annotations that count as missed, by default the `expected` ones."""
+    def of(cls, frame: Frame | FrameRecord) -> "Truth":
         world = np.eye(4) if frame.world_from_ego is None else frame.world_from_ego
-        boxes, seen = frame.annotations.moved(world), expected(frame) if to_find is None else to_find
+        boxes, seen = frame.annotations.moved(world), expected(frame)
         ignored = frame.ignored_boxes.moved(world)
         return cls(
             boxes[seen], world[:2, 3], boxes[~seen], ignored, frame.ignored_regions, frame.rig.moved(world)
@@ -51,8 +50,9 @@ def expected(frame: Frame | FrameRecord) -> np.ndarray:
     Those in some camera's view do. For a rig that sees all round, all do, as in nuScenes' own scores:
     its only blind spots are beside the car.
     """
-    seen = in_view(frame.rig, frame.annotations.values) | (frame.annotations.labels == RACK)
-    return seen if seen.all() else seen | sees_all_round(frame.rig)
+    rig = frame.uncut_rig if isinstance(frame, Frame) and frame.uncut_rig else frame.rig
+    seen = in_view(rig, frame.annotations.values) | (frame.annotations.labels == RACK)
+    return seen if seen.all() else seen | sees_all_round(rig)
 
 
 class _Sample(NamedTuple):

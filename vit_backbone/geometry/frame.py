@@ -41,6 +41,7 @@ class Frame:
         ignored_boxes: Where objects may be that are not annotated, in the ego frame.
         ignored_regions: The same in each image: [R, 4] left, top, right and bottom in pixels.
         seconds: When it was taken, on any clock. A stream uses it to notice a gap.
+        uncut_rig: The rig before the images were cut to a model's size. Scores count what it sees.
     """
 
     images: tuple[Tensor, ...]
@@ -52,6 +53,7 @@ class Frame:
     ignored_boxes: Boxes = field(default_factory=Boxes.of)
     ignored_regions: tuple[np.ndarray, ...] = ()
     seconds: float | None = None
+    uncut_rig: CameraRig | None = None
 
     def __post_init__(self) -> None:
         check_sizes(self.images, self.rig)
@@ -77,7 +79,8 @@ class Frame:
         rig = self.rig.select(cameras)
         kept = [self.rig.names.index(name) for name in rig.names]
         images, regions = tuple(self.images[i] for i in kept), tuple(self.ignored_regions[i] for i in kept)
-        return replace(self, rig=rig, images=images, ignored_regions=regions)
+        uncut = self.uncut_rig and self.uncut_rig.select(rig.names)
+        return replace(self, rig=rig, images=images, ignored_regions=regions, uncut_rig=uncut)
 
     def moved(self, new_from_ego: np.ndarray) -> "Frame":
         """The same images, with the cameras and boxes in another ego frame."""
@@ -85,6 +88,7 @@ class Frame:
         return replace(
             self,
             rig=self.rig.moved(new_from_ego),
+            uncut_rig=self.uncut_rig and self.uncut_rig.moved(new_from_ego),
             annotations=self.annotations.moved(new_from_ego),
             world_from_ego=world,
             ignored_boxes=self.ignored_boxes.moved(new_from_ego),

@@ -18,7 +18,6 @@ from ...bev.augmentation import Augmentation
 from ...data.frames import list_splits, open_frames
 from ...data.frames.checks import Report, check_frames
 from ...data.frames.record import FrameRecord, predecessor
-from ...data.metric import expected
 from ...data.scenes.write import VERSION_FOLDER, write_scenes
 from ...data.split_names import split_called
 from ...data.token_folder import StoredRecords, is_token_folder
@@ -118,15 +117,16 @@ class FrameDataset(torch.utils.data.Dataset):
     def __len__(self) -> int:
         return len(self.frames)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> dict[str, Frame | None]:
         record = self.frames[index]
         before = predecessor(self.frames, index, record) if self.history else None
         frames = [
             self._degraded(self._renamed(moment.load())) for moment in (record, before) if moment is not None
         ]
-        to_find = expected(frames[0])  # before the images are cut, which must not hide a miss
+        if frames[0].images:  # stored tokens are never cut
+            frames[0] = replace(frames[0], uncut_rig=frames[0].rig)
         frames = self.augment(frames, self.image_size, np.random.default_rng(np.random.randint(2**31)))
-        return {"frame": frames[0], "previous": frames[1] if before else None, "to_find": to_find}
+        return {"frame": frames[0], "previous": frames[1] if before else None}
 
     def _renamed(self, frame: Frame) -> Frame:
         labels = np.array([self.rename.get(label, label) for label in frame.annotations.labels], str)

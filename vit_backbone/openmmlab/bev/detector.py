@@ -29,10 +29,7 @@ class BEVDetector(BaseModel):
         spec = from_fields(BEVSpec, fields, "A BEV model")
         self.bev = build_bev(build_features(backbone, freeze_backbone, feature_cache), spec)
 
-    def forward(
-        self, frame: list[Frame], previous: History = None, mode: str = "tensor", to_find: Any = None
-    ) -> Any:
-        """`to_find` comes with the batch, for the metric."""
+    def forward(self, frame: list[Frame], previous: History = None, mode: str = "tensor") -> Any:
         if mode == "loss":
             return self.bev.loss(frame, previous)
         if mode == "predict":

@@ -18,9 +18,9 @@ from ...files import write_json
 from ...geometry.frame import Frame
 
 
-def _vehicle_overlap(frame: Frame, seen: np.ndarray, found: np.ndarray, grid: BEVGrid) -> tuple[int, int]:
+def _vehicle_overlap(frame: Frame, found: np.ndarray, grid: BEVGrid) -> tuple[int, int]:
     """The cells in both maps and in either, without those of unseen vehicles and ignored boxes."""
-    ignored = frame.ignored_boxes
+    seen, ignored = expected(frame), frame.ignored_boxes
     real = vehicle_mask(frame.annotations[seen], grid)
     as_vehicles = replace(ignored, labels=np.full(len(ignored), "car"))
     unscored = vehicle_mask(frame.annotations[~seen], grid) | vehicle_mask(as_vehicles, grid)
@@ -45,13 +45,11 @@ class BEVMetric(BaseMetric):
         self.results_file, self.max_range = results_file, max_range
 
     def process(self, data_batch: dict[str, Any], data_samples: Sequence[dict]) -> None:
-        to_find = data_batch.get("to_find") or map(expected, data_batch["frame"])
-        for frame, seen, sample in zip(data_batch["frame"], to_find, data_samples):
+        for frame, sample in zip(data_batch["frame"], data_samples):
             boxes, vehicles, grid = sample["prediction"]
             world = np.eye(4) if frame.world_from_ego is None else frame.world_from_ego
-            overlap = None if vehicles is None else _vehicle_overlap(frame, seen, vehicles > 0.5, grid)
-            found = with_attributes(boxes.moved(world))
-            self.results.append((frame.token, Truth.of(frame, seen), found, overlap))
+            overlap = None if vehicles is None else _vehicle_overlap(frame, vehicles > 0.5, grid)
+            self.results.append((frame.token, Truth.of(frame), with_attributes(boxes.moved(world)), overlap))
 
     def compute_metrics(self, results: list[tuple]) -> dict[str, float]:
         tokens, truths, found, overlaps = zip(*results)
