@@ -34,6 +34,16 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """The checkpoints of all tests together would take over 10 GB. Links are not followed."""
+    yield tmp_path
+    for folder, _, names in os.walk(tmp_path):
+        for name in names:
+            if name.endswith(".pth"):
+                Path(folder, name).unlink()
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _less_overhead():
     """Half of a short run goes to laying out its config, and to scanning imported objects for cycles."""
