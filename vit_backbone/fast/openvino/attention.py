@@ -12,7 +12,7 @@ from .layers import integers, number
 from .package import Node, op
 
 Inputs = dict[str, Node]
-_FIRST, _SECOND, _THIRD = (np.int32(axis) for axis in range(3))
+_FIRST, _SECOND = np.int32(0), np.int32(1)
 
 
 def attention_inputs(context: SparseContext, length: int) -> dict[str, Tensor]:

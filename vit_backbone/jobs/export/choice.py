@@ -44,9 +44,8 @@ def export_chosen(
     cfg = configs.load_config(config)
     kind = kinds.kind_of(cfg)
     if kind is kinds.BEV and frame is not None:
-        return export_bev(kind.load(cfg, checkpoint), frame(), output, calibration_input), notice_of(
-            checkpoint
-        )
+        model = kind.load(cfg, checkpoint)
+        return export_bev(model, frame(), output, calibration_input), notice_of(checkpoint)
     if kind is kinds.BEV:
         raise InputError(
             f"{config} is a BEV model, so it needs a frame of its rig: export FRAME --config ..."
