@@ -71,15 +71,25 @@ def test_training_standardises_by_real_cells_and_testing_changes_nothing():
     assert_close(padded.state_dict(), before, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("strides, reads_tokens", [((4, 8, 16, 32), [0, 0, 1, 1]), ((4, 8, 8), [0, 1, 1])])
-def test_which_maps_read_the_vit_and_what_learns(strides, reads_tokens):
-    model = backbone(strides)
+def test_what_learns():
+    model = backbone()
     with torch.autocast("cpu", torch.bfloat16):
         sum(x.float().square().mean() for x in model(torch.randn(1, 3, 64, 64))).backward()
-    assert [len(level.standardize) - 1 for level in model.levels] == reads_tokens
     for name, parameter in model.named_parameters():
         frozen = name.startswith(("conv_branch.conv1", "conv_branch.bn1", "conv_branch.layer1"))
         assert parameter.grad is None if frozen else parameter.grad.isfinite().all(), name
+
+
+@torch.no_grad()
+def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
+    model, images = backbone(), torch.randn(4, 3, 256, 256)
+    for level, maps, spread in zip(model.levels, model.sources(images, None), (1.5, 1.5, 0.75, 0.75)):
+        whole = level(maps, images, None)
+        level.eval()
+        for standardize, x in zip(level.standardize, maps):
+            assert 0.7 * spread < (standardize.variance * standardize.scale**2).mean().sqrt() <= spread
+            without = [other.flip(0) if other is x else other for other in maps]
+            assert (level(without, images, None) - whole).std() > 0.3 * spread
 
 
 def test_mistakes_are_named(tiny_weights):

@@ -51,6 +51,7 @@ class ConvBranch(ResNetStem):
         given, wanted = torch.tensor([mean, std]), torch.tensor([IMAGENET_MEAN, IMAGENET_STD])
         self.register_buffer("scale", (given[1] / wanted[1])[:, None, None], persistent=False)
         self.register_buffer("shift", ((given[0] - wanted[0]) / wanted[1])[:, None, None], persistent=False)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # or each call copies them
         self.eval()
 
     def train(self, mode: bool = True) -> "ConvBranch":

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .maps import FeatureMaps
-from .mixed import MixedLevel, Standardize, restride
+from .mixed import MixedLevel, Standardize
 
 _SETTLED_STEPS = 10**9  # so many that further steps no longer move the statistics under the fitted weights
 
@@ -17,8 +17,9 @@ class _Regression:
     """The sums that least squares needs, so that no image has to be kept."""
 
     def __init__(self, level: MixedLevel) -> None:
-        outputs, inputs = level.mix.weight.shape
-        self.gram = level.mix.weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
+        weight = torch.cat([cast(Tensor, mix.weight) for mix in level.mixes], 1)
+        outputs, inputs = weight.shape
+        self.gram = weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last input is 1
         self.cross = self.gram.new_zeros(inputs + 1, outputs)
         self.squares = self.gram.new_zeros(())
 
@@ -77,16 +78,16 @@ def fit_levels(
         for level, regression, maps, target in zip(
             levels, regressions, backbone.sources(images, None), targets
         ):
-            inputs = level.inputs(maps, images, None)[0]
-            target = restride(target, None, level.stride, level.mixing_stride).permute(0, 2, 3, 1)
-            rows, columns = map(min, inputs.shape[1:3], target.shape[1:3])
-            regression.add(*(x[:, :rows, :columns].flatten(0, 2) for x in (inputs, target)))
+            inputs = level.inputs(maps, images)
+            rows, columns = map(min, inputs.shape[2:], target.shape[2:])
+            step = max(backbone.token_stride // level.stride - 1, 1)  # still meets each place within a token
+            chosen = (x[..., :rows:step, :columns:step] for x in (inputs, target))
+            regression.add(*(x.permute(0, 2, 3, 1).flatten(0, 2) for x in chosen))
     explained = []
     for level, regression in zip(levels, regressions):
         for sums in (regression.gram, regression.cross, regression.squares):
             total(sums)
         weights, share = regression.solve()
-        level.mix.weight.copy_(weights[:-1].T)
-        level.mix.bias.copy_(weights[-1])
+        level.set_linear(weights[:-1].T, weights[-1])
         explained.append(share)
     return explained

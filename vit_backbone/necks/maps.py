@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -67,12 +66,10 @@ class FeatureMaps(nn.Module):
             self.levels = nn.ModuleList(map(self._mixed_level, channels, strides))
 
     def _mixed_level(self, channels: int, stride: int) -> MixedLevel:
-        """It reads the branch's nearest map, and the tokens unless coarser maps carry them."""
+        """It reads the branch's nearest map, and the tokens."""
         assert self.conv_branch is not None
-        sources = [(_conv_stride(stride), self.conv_branch.channels[_conv_stride(stride)])]
-        if stride >= min(self.token_stride, max(self.strides)):
-            sources.append((self.token_stride, len(self.blocks) * self.vit.spec.width))
-        return MixedLevel(sources, channels, stride)
+        conv = (_conv_stride(stride), self.conv_branch.channels[_conv_stride(stride)])
+        return MixedLevel([conv, (self.token_stride, len(self.blocks) * self.vit.spec.width)], channels, stride)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Normalised images [batch, 3, H, W] to a map [batch, channels, rows, columns] for each stride."""
@@ -137,8 +134,7 @@ class FeatureMaps(nn.Module):
         """With a convolutional branch, the pretrained maps that each level mixes."""
         assert self.conv_branch is not None
         conv, tokens = self.conv_branch.maps(images, sizes), self._tokens(images, sizes).permute(0, 3, 1, 2)
-        strides = [cast(MixedLevel, level).source_strides for level in self.levels]
-        return [[conv[read[0]], tokens][: len(read)] for read in strides]
+        return [[conv[_conv_stride(stride)], tokens] for stride in self.strides]
 
     def _tokens(self, images: Tensor, sizes: Tensor | None) -> Tensor:
         """The chosen blocks' patches side by side: [batch, rows, columns, blocks * width]."""

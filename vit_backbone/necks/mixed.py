@@ -1,5 +1,8 @@
 """Maps that are linear mixes of pretrained features, so that a detector has useful input from step one."""
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,7 +11,10 @@ from ..fast.linear import QuickLinear
 from ..vit.images import grid_of, pad_to_multiple, region_mask
 from .padding import cells, fill_padding, resize_cells
 
-_GAIN = 0.5  # each source's spread in a new map, which is about that of a ResNet's maps
+# Each source's standard deviation in a map. New heads learn slowly from weaker maps, and noisily from much
+# stronger ones. An FPN adds the coarse maps to the fine ones, where they would drown the detail.
+_FINE_SPREAD, _COARSE_SPREAD = 1.5, 0.75
+_COARSEST_FINE_STRIDE = 8
 _QUIET = 0.05  # of the mean variance: a channel that is quieter than this is not amplified further
 
 
@@ -23,15 +29,16 @@ class Standardize(nn.Module):
     variance: Tensor
     steps: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, spread: float = 0.5) -> None:
         super().__init__()
+        self.spread = spread
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("variance", torch.ones(channels))
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     @property
     def scale(self) -> Tensor:
-        return _GAIN * (self.variance + _QUIET * self.variance.mean() + 1e-4).rsqrt()
+        return self.spread * (self.variance + _QUIET * self.variance.mean() + 1e-4).rsqrt()
 
     def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         """`x` is [batch, rows, columns, channels], and `real` [batch, rows, columns] leaves out padding."""
@@ -69,39 +76,53 @@ def restride(x: Tensor, sizes: Tensor | None, old: int, new: int) -> Tensor:
 
 
 class MixedLevel(nn.Module):
-    """One linear layer over some maps, each standardised and brought to one stride.
+    """A sum of linear layers, one over each of some standardised maps.
 
     Args:
         sources: The stride and the channels of each map that it reads.
         channels: Of the result.
-        stride: Of the result. One finer than every source is mixed at the finest source's, then enlarged.
+        stride: Of the result. A finer source is pooled first. A coarser one is enlarged after its layer.
     """
 
     def __init__(self, sources: list[tuple[int, int]], channels: int, stride: int) -> None:
         super().__init__()
         self.source_strides, widths = zip(*sources)
-        self.stride, self.mixing_stride = stride, max(stride, min(self.source_strides))
-        self.standardize = nn.ModuleList(Standardize(width) for width in widths)
-        self.mix = QuickLinear(sum(widths), channels)
-        nn.init.zeros_(self.mix.bias)
-        for part in self.mix.weight.detach().split(
-            list(widths), 1
-        ):  # so that no direction is lost or favoured
-            part.copy_(nn.init.orthogonal_(torch.empty_like(part), max(channels / part.shape[1], 1) ** 0.5))  # type: ignore[arg-type]
-
-    def inputs(
-        self, maps: list[Tensor], images: Tensor, sizes: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """What `mix` reads, [batch, rows, columns, width], and in a padded batch which cells are real."""
-        rows, columns = grid_of(images, self.mixing_stride)
-        real = None if sizes is None else region_mask(cells(sizes, self.mixing_stride), (rows, columns))
-        parts = []
-        for x, stride, standardize in zip(maps, self.source_strides, self.standardize):
-            x = restride(x, sizes, stride, self.mixing_stride)[..., :rows, :columns]
-            parts.append(standardize(x.permute(0, 2, 3, 1), real))
-        return torch.cat(parts, -1), real
+        self.stride = stride
+        spread = _FINE_SPREAD if stride <= _COARSEST_FINE_STRIDE else _COARSE_SPREAD
+        self.standardize = nn.ModuleList(Standardize(width, spread) for width in widths)
+        self.mixes = nn.ModuleList(QuickLinear(width, channels) for width in widths)
+        for mix in cast(list[nn.Linear], self.mixes):  # so that no direction is lost or favoured
+            nn.init.orthogonal_(mix.weight, max(channels / mix.in_features, 1) ** 0.5)  # type: ignore[arg-type]
+            nn.init.zeros_(mix.bias)
 
     def forward(self, maps: list[Tensor], images: Tensor, sizes: Tensor | None) -> Tensor:
         """The source `maps` of `images` to [batch, channels, rows, columns]."""
-        mixed = self.mix(self.inputs(maps, images, sizes)[0]).permute(0, 3, 1, 2)
-        return restride(mixed, sizes, self.mixing_stride, self.stride)
+        first, *others = self._parts(maps, images, sizes, self.mixes)
+        return sum(others, first)
+
+    def inputs(self, maps: list[Tensor], images: Tensor) -> Tensor:
+        """[batch, width, rows, columns]. The level equals one linear layer over this."""
+        return torch.cat(self._parts(maps, images, None, [nn.Identity()] * len(maps)), 1)
+
+    @torch.no_grad()
+    def set_linear(self, weight: Tensor, bias: Tensor) -> None:
+        """Become that linear layer over `inputs`."""
+        mixes = cast(list[nn.Linear], self.mixes)
+        for mix, part in zip(mixes, weight.split([mix.in_features for mix in mixes], 1)):
+            mix.weight.copy_(part)
+            mix.bias.copy_(bias / len(mixes))
+
+    def _parts(
+        self, maps: list[Tensor], images: Tensor, sizes: Tensor | None, layers: Iterable[nn.Module]
+    ) -> list[Tensor]:
+        """Each source, standardised and through its layer, at the level's stride."""
+        height, width = grid_of(images, self.stride)
+        parts = []
+        for x, source_stride, standardize, layer in zip(maps, self.source_strides, self.standardize, layers):
+            stride = max(source_stride, self.stride)
+            rows, columns = grid_of(images, stride)
+            real = None if sizes is None else region_mask(cells(sizes, stride), (rows, columns))
+            x = restride(x, sizes, source_stride, stride)[..., :rows, :columns]
+            x = layer(standardize(x.permute(0, 2, 3, 1), real)).permute(0, 3, 1, 2)
+            parts.append(restride(x, sizes, stride, self.stride)[..., :height, :width])
+        return parts
