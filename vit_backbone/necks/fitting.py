@@ -1,5 +1,6 @@
 """Fitting a backbone's mixed levels to another backbone's maps, by ridge regression."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
@@ -10,6 +11,7 @@ from torch import Tensor
 from .maps import FeatureMaps
 from .mixed import MixedLevel, Standardize
 
+_CELLS = 4096  # the most that the fit reads of one map
 _SETTLED_STEPS = 10**9  # so many that further steps no longer move the statistics under the fitted weights
 
 
@@ -80,7 +82,7 @@ def fit_levels(
         ):
             inputs = level.inputs(maps, images)
             rows, columns = map(min, inputs.shape[2:], target.shape[2:])
-            step = max(backbone.token_stride // level.stride - 1, 1)  # still meets each place within a token
+            step = math.ceil((rows * columns / _CELLS) ** 0.5) | 1  # odd, to meet each place within a token
             chosen = (x[..., :rows:step, :columns:step] for x in (inputs, target))
             regression.add(*(x.permute(0, 2, 3, 1).flatten(0, 2) for x in chosen))
     explained = []

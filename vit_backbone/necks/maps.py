@@ -69,7 +69,9 @@ class FeatureMaps(nn.Module):
         """It reads the branch's nearest map, and the tokens."""
         assert self.conv_branch is not None
         conv = (_conv_stride(stride), self.conv_branch.channels[_conv_stride(stride)])
-        return MixedLevel([conv, (self.token_stride, len(self.blocks) * self.vit.spec.width)], channels, stride)
+        return MixedLevel(
+            [conv, (self.token_stride, len(self.blocks) * self.vit.spec.width)], channels, stride
+        )
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Normalised images [batch, 3, H, W] to a map [batch, channels, rows, columns] for each stride."""
