@@ -71,8 +71,9 @@ def test_training_standardises_by_real_cells_and_testing_changes_nothing():
     assert_close(padded.state_dict(), before, atol=0, rtol=0)
 
 
-def test_what_learns():
-    model = backbone()
+@pytest.mark.parametrize("strides", [(4, 8, 16, 32), (4, 8, 8)])
+def test_what_learns(strides):
+    model = backbone(strides)
     with torch.autocast("cpu", torch.bfloat16):
         sum(x.float().square().mean() for x in model(torch.randn(1, 3, 64, 64))).backward()
     for name, parameter in model.named_parameters():

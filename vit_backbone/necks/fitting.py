@@ -6,12 +6,12 @@ from typing import cast
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from .maps import FeatureMaps
 from .mixed import MixedLevel, Standardize
 
-_CELLS = 4096  # the most that the fit reads of one map
+_CELLS = 4096  # about the most that the fit reads of one map
 _SETTLED_STEPS = 10**9  # so many that further steps no longer move the statistics under the fitted weights
 
 
@@ -19,9 +19,9 @@ class _Regression:
     """The sums that least squares needs, so that no image has to be kept."""
 
     def __init__(self, level: MixedLevel) -> None:
-        weight = torch.cat([cast(Tensor, mix.weight) for mix in level.mixes], 1)
-        outputs, inputs = weight.shape
-        self.gram = weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last input is 1
+        mixes = cast(list[nn.Linear], level.mixes)
+        inputs, outputs = sum(mix.in_features for mix in mixes), mixes[0].out_features
+        self.gram = mixes[0].weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
         self.cross = self.gram.new_zeros(inputs + 1, outputs)
         self.squares = self.gram.new_zeros(())
 
