@@ -49,7 +49,7 @@ def test_the_branch_is_timms_resnet_whatever_the_vits_normalisation():
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval()
     mean, std = (torch.tensor(reference.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     found = model.train().conv_branch.maps(model.vit.normalize(pixels), None)
-    assert_close(list(found.values()), reference((pixels - mean) / std)[1:], atol=1e-3, rtol=1e-3)
+    assert_close(list(found.values()), reference((pixels - mean) / std)[1:3], atol=1e-3, rtol=1e-3)
 
 
 def test_training_standardises_by_real_cells_and_testing_changes_nothing():
@@ -84,13 +84,14 @@ def test_what_learns(strides):
 @torch.no_grad()
 def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
     model, images = backbone(), torch.randn(4, 3, 256, 256)
-    for level, maps, spread in zip(model.levels, model.sources(images, None), (1.5, 1.5, 0.75, 0.75)):
+    for level, maps, spread in zip(model.levels, model.sources(images, None), (3.6, 3.6, 1.8, 1.8)):
         whole = level(maps, images, None)
+        assert whole.min() == 0 and 0.2 < (whole > 0).float().mean() < 0.45
         level.eval()
         for standardize, x in zip(level.standardize, maps):
             assert 0.7 * spread < (standardize.variance * standardize.scale**2).mean().sqrt() <= spread
             without = [other.flip(0) if other is x else other for other in maps]
-            assert (level(without, images, None) - whole).std() > 0.3 * spread
+            assert (level(without, images, None) - whole).std() > 0.15 * spread
 
 
 def test_mistakes_are_named(tiny_weights):
@@ -103,8 +104,10 @@ def test_mistakes_are_named(tiny_weights):
             ViTBackbone(tiny_weights, conv_branch=branch)
 
 
-def test_the_fit_recovers_another_backbones_levels():
+def test_the_fit_recovers_another_backbones_levels_with_their_negative_values():
     teacher, student, images = backbone((4, 8)).eval(), backbone((4, 8)), torch.randn(24, 1, 3, 128, 128)
+    for level in teacher.levels:
+        level.floor.fill_(-torch.inf)
     student.load_state_dict(
         {k: v for k, v in teacher.state_dict().items() if "levels" not in k}, strict=False
     )
@@ -113,6 +116,18 @@ def test_the_fit_recovers_another_backbones_levels():
     fresh = torch.randn(1, 3, 96, 96)
     for found, wanted in zip(student.train()(fresh), teacher(fresh)):
         assert (found - wanted).std() < 0.2 * (wanted - wanted.mean((2, 3), keepdim=True)).std()
+
+
+def test_a_fit_to_rectified_maps_is_rectified():
+    teacher, student, images = backbone((4, 8)), backbone((4, 8)), torch.randn(8, 1, 3, 128, 128)
+    for model in (teacher, student):
+        settle_statistics(model, images)
+    fit_levels(student, ((x, [y - 1 for y in teacher(x)]) for x in images))
+    assert all(x.min() < 0 for x in student(images[0]))
+    shares = fit_levels(student, ((x, teacher(x)) for x in images))
+    assert all(x.min() >= 0 for x in student(images[0]))
+    for share, found, wanted in zip(shares, student(images[:, 0]), teacher(images[:, 0])):
+        assert 1 - (found - wanted).square().mean() / wanted.var((0, 2, 3)).mean() > share - 1e-3
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")

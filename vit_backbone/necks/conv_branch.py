@@ -1,4 +1,4 @@
-"""A small pretrained ResNet beside the ViT, for detail that is finer than a token."""
+"""The first stages of a pretrained ResNet beside the ViT, for detail that is finer than a token."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from ..weights.sources import read_checkpoint
 from .padding import cells
 
 DEFAULT_CONV_WEIGHTS = "timm/resnet18.a1_in1k"
-CONV_STRIDES = (4, 8, 16, 32)
+CONV_STRIDES = (4, 8)  # beside the tokens, the later stages add time and no accuracy
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from .maps import FeatureMaps
 from .mixed import MixedLevel, Standardize
 
 _CELLS = 4096  # about the most that the fit reads of one map
+_NO_FLOOR = -1e4  # far below any map, and within float16's range
 _SETTLED_STEPS = 10**9  # so many that further steps no longer move the statistics under the fitted weights
 
 
@@ -24,6 +25,7 @@ class _Regression:
         self.gram = mixes[0].weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
         self.cross = self.gram.new_zeros(inputs + 1, outputs)
         self.squares = self.gram.new_zeros(())
+        self.negatives = self.gram.new_zeros(())  # how many of the targets are
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         """Both are [cells, channels]."""
@@ -31,6 +33,7 @@ class _Regression:
         self.gram += inputs.T @ inputs
         self.cross += inputs.T @ targets
         self.squares += targets.square().sum()
+        self.negatives += (targets < 0).sum()
 
     def solve(self) -> tuple[Tensor, float]:
         """The weights [inputs + 1, outputs], and the share of the targets' variance that they explain."""
@@ -66,13 +69,15 @@ def fit_levels(
 ) -> list[float]:
     """Make each level give its target map as nearly as it can.
 
+    A level keeps its ReLU only if no target is negative, as none of a ResNet's is.
+
     Args:
         backbone: One with a convolutional branch.
         examples: Images [batch, 3, H, W] without padding, and the target maps for them.
         total: Sums a tensor over processes, in place.
 
     Returns:
-        For each level, the share of its targets' variance that it explains on the examples.
+        For each level, the share of its targets' variance that it explains on the examples, at the least.
     """
     levels = cast(list[MixedLevel], list(backbone.eval().levels))
     regressions = [_Regression(level) for level in levels]
@@ -87,9 +92,10 @@ def fit_levels(
             regression.add(*(x.permute(0, 2, 3, 1).flatten(0, 2) for x in chosen))
     explained = []
     for level, regression in zip(levels, regressions):
-        for sums in (regression.gram, regression.cross, regression.squares):
+        for sums in (regression.gram, regression.cross, regression.squares, regression.negatives):
             total(sums)
         weights, share = regression.solve()
         level.set_linear(weights[:-1].T, weights[-1])
+        level.floor.fill_(_NO_FLOOR if regression.negatives else 0)
         explained.append(share)
     return explained

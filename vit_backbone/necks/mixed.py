@@ -1,4 +1,4 @@
-"""Maps that are linear mixes of pretrained features, so that a detector has useful input from step one."""
+"""Maps that are rectified mixes of pretrained features, so that a detector has useful input at once."""
 
 from collections.abc import Iterable
 from typing import cast
@@ -13,7 +13,8 @@ from .padding import cells, fill_padding, resize_cells
 
 # Each source's standard deviation in a map. New heads learn slowly from weaker maps, and noisily from much
 # stronger ones. An FPN adds the coarse maps to the fine ones, where they would drown the detail.
-_FINE_SPREAD, _COARSE_SPREAD = 1.5, 0.75
+_FINE_SPREAD, _COARSE_SPREAD = 3.6, 1.8
+_THRESHOLD = 0.4  # standard deviations of the mix, which a third of its values exceed
 _COARSEST_FINE_STRIDE = 8
 _QUIET = 0.05  # of the mean variance: a channel that is quieter than this is not amplified further
 
@@ -76,7 +77,9 @@ def restride(x: Tensor, sizes: Tensor | None, old: int, new: int) -> Tensor:
 
 
 class MixedLevel(nn.Module):
-    """A sum of linear layers, one over each of some standardised maps.
+    """A sum of linear layers, one over each of some standardised maps, cut off below `floor`.
+
+    The floor is 0, which makes a ReLU. It lets what the tokens see decide which fine details pass.
 
     Args:
         sources: The stride and the channels of each map that it reads.
@@ -84,24 +87,30 @@ class MixedLevel(nn.Module):
         stride: Of the result. A finer source is pooled first. A coarser one is enlarged after its layer.
     """
 
+    floor: Tensor
+
     def __init__(self, sources: list[tuple[int, int]], channels: int, stride: int) -> None:
         super().__init__()
         self.source_strides, widths = zip(*sources)
         self.stride = stride
         spread = _FINE_SPREAD if stride <= _COARSEST_FINE_STRIDE else _COARSE_SPREAD
         self.standardize = nn.ModuleList(Standardize(width, spread) for width in widths)
-        self.mixes = nn.ModuleList(QuickLinear(width, channels) for width in widths)
-        for mix in cast(list[nn.Linear], self.mixes):  # so that no direction is lost or favoured
+        self.mixes = nn.ModuleList(
+            QuickLinear(width, channels, bias=i == 0) for i, width in enumerate(widths)
+        )
+        mixes = cast(list[nn.Linear], self.mixes)
+        for mix in mixes:  # so that no direction is lost or favoured
             nn.init.orthogonal_(mix.weight, max(channels / mix.in_features, 1) ** 0.5)  # type: ignore[arg-type]
-            nn.init.zeros_(mix.bias)
+        nn.init.constant_(mixes[0].bias, -_THRESHOLD * spread * len(mixes) ** 0.5)
+        self.register_buffer("floor", torch.zeros(()))
 
     def forward(self, maps: list[Tensor], images: Tensor, sizes: Tensor | None) -> Tensor:
         """The source `maps` of `images` to [batch, channels, rows, columns]."""
         first, *others = self._parts(maps, images, sizes, self.mixes)
-        return sum(others, first)
+        return sum(others, first).clamp(min=self.floor)
 
     def inputs(self, maps: list[Tensor], images: Tensor) -> Tensor:
-        """[batch, width, rows, columns]. The level equals one linear layer over this."""
+        """[batch, width, rows, columns]. Above its floor, the level is a linear layer over this."""
         return torch.cat(self._parts(maps, images, None, [nn.Identity()] * len(maps)), 1)
 
     @torch.no_grad()
@@ -110,7 +119,7 @@ class MixedLevel(nn.Module):
         mixes = cast(list[nn.Linear], self.mixes)
         for mix, part in zip(mixes, weight.split([mix.in_features for mix in mixes], 1)):
             mix.weight.copy_(part)
-            mix.bias.copy_(bias / len(mixes))
+        mixes[0].bias.copy_(bias)
 
     def _parts(
         self, maps: list[Tensor], images: Tensor, sizes: Tensor | None, layers: Iterable[nn.Module]

@@ -24,7 +24,7 @@ from .disagreements import draw_disagreements
 from .table import as_markdown, score_rows
 
 _SETTINGS = "settings.json"
-_TIMED_IMAGES = 7
+_TIMED_IMAGES = 21
 
 
 def compare(
