@@ -107,7 +107,7 @@ def test_mistakes_are_named(tiny_weights):
 def test_the_fit_recovers_another_backbones_levels_with_their_negative_values():
     teacher, student, images = backbone((4, 8)).eval(), backbone((4, 8)), torch.randn(24, 1, 3, 128, 128)
     for level in teacher.levels:
-        level.floor.fill_(-torch.inf)
+        level.set_rectified(False)
     student.load_state_dict(
         {k: v for k, v in teacher.state_dict().items() if "levels" not in k}, strict=False
     )
@@ -118,12 +118,15 @@ def test_the_fit_recovers_another_backbones_levels_with_their_negative_values():
         assert (found - wanted).std() < 0.2 * (wanted - wanted.mean((2, 3), keepdim=True)).std()
 
 
-def test_a_fit_to_rectified_maps_is_rectified():
+def test_a_fit_keeps_the_relu_only_for_maps_without_negative_values():
     teacher, student, images = backbone((4, 8)), backbone((4, 8)), torch.randn(8, 1, 3, 128, 128)
     for model in (teacher, student):
         settle_statistics(model, images)
     fit_levels(student, ((x, [y - 1 for y in teacher(x)]) for x in images))
     assert all(x.min() < 0 for x in student(images[0]))
+    reloaded = backbone((4, 8)).eval()
+    reloaded.load_state_dict(student.state_dict())
+    assert_close(reloaded(images[0]), student(images[0]))
     shares = fit_levels(student, ((x, teacher(x)) for x in images))
     assert all(x.min() >= 0 for x in student(images[0]))
     for share, found, wanted in zip(shares, student(images[:, 0]), teacher(images[:, 0])):

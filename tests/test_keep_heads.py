@@ -9,7 +9,7 @@ from vit_backbone import config_path
 from vit_backbone.openmmlab.configs import load_config
 from vit_backbone.weights.sources import read_checkpoint
 
-# A detector whose backbone is the branch's own ResNet, with caffe's input: its maps can be fitted exactly.
+# A detector whose backbone is the branch's own ResNet, with caffe's input: its fine maps fit exactly.
 CONFIG = f"""
 _base_ = {config_path("bccd/faster-rcnn_r50.py")!r}
 model = dict(

@@ -19,7 +19,7 @@ CONV_STRIDES = (4, 8)  # beside the tokens, the later stages add time and no acc
 @dataclass(frozen=True)
 class ConvBranchSpec:
     pretrained: str | None = DEFAULT_CONV_WEIGHTS  # a timm or torchvision ResNet-18; None for random weights
-    frozen_stages: int = 1  # as in mmdet's ResNet: the stem and this many stages do not learn; -1 for none
+    frozen_stages: int = 1  # the stem and this many stages do not learn: -1 for none, 2 or more for all
 
     def __post_init__(self) -> None:
         if self.frozen_stages not in range(-1, 5):
@@ -27,7 +27,7 @@ class ConvBranchSpec:
 
 
 class ConvBranch(ResNetStem):
-    """ResNet-18 up to `stride`, on images that were normalised with `mean` and `std`.
+    """ResNet-18 up to `stride`, 4 or 8, on images that were normalised with `mean` and `std`.
 
     Batch norm keeps its statistics, as it does in mmdet's detectors.
     """

@@ -12,7 +12,6 @@ from .maps import FeatureMaps
 from .mixed import MixedLevel, Standardize
 
 _CELLS = 4096  # about the most that the fit reads of one map
-_NO_FLOOR = -1e4  # far below any map, and within float16's range
 _SETTLED_STEPS = 10**9  # so many that further steps no longer move the statistics under the fitted weights
 
 
@@ -96,6 +95,6 @@ def fit_levels(
             total(sums)
         weights, share = regression.solve()
         level.set_linear(weights[:-1].T, weights[-1])
-        level.floor.fill_(_NO_FLOOR if regression.negatives else 0)
+        level.set_rectified(not regression.negatives)
         explained.append(share)
     return explained

@@ -1,7 +1,7 @@
 """Maps that are rectified mixes of pretrained features, so that a detector has useful input at once."""
 
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -77,9 +77,9 @@ def restride(x: Tensor, sizes: Tensor | None, old: int, new: int) -> Tensor:
 
 
 class MixedLevel(nn.Module):
-    """A sum of linear layers, one over each of some standardised maps, cut off below `floor`.
+    """A sum of linear layers, one over each of some standardised maps, and a ReLU.
 
-    The floor is 0, which makes a ReLU. It lets what the tokens see decide which fine details pass.
+    Through the ReLU, what the tokens see decides which fine details pass.
 
     Args:
         sources: The stride and the channels of each map that it reads.
@@ -87,7 +87,7 @@ class MixedLevel(nn.Module):
         stride: Of the result. A finer source is pooled first. A coarser one is enlarged after its layer.
     """
 
-    floor: Tensor
+    rectified: Tensor
 
     def __init__(self, sources: list[tuple[int, int]], channels: int, stride: int) -> None:
         super().__init__()
@@ -102,15 +102,26 @@ class MixedLevel(nn.Module):
         for mix in mixes:  # so that no direction is lost or favoured
             nn.init.orthogonal_(mix.weight, max(channels / mix.in_features, 1) ** 0.5)  # type: ignore[arg-type]
         nn.init.constant_(mixes[0].bias, -_THRESHOLD * spread * len(mixes) ** 0.5)
-        self.register_buffer("floor", torch.zeros(()))
+        self.register_buffer("rectified", torch.ones((), dtype=torch.long))
+        self._rectified = True  # the buffer's value, which a GPU would have to be waited for
+
+    def set_rectified(self, rectified: bool) -> None:
+        """Whether the level ends in the ReLU. Checkpoints keep this."""
+        self._rectified = rectified
+        self.rectified.fill_(rectified)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._rectified = bool(self.rectified)
 
     def forward(self, maps: list[Tensor], images: Tensor, sizes: Tensor | None) -> Tensor:
         """The source `maps` of `images` to [batch, channels, rows, columns]."""
         first, *others = self._parts(maps, images, sizes, self.mixes)
-        return sum(others, first).clamp(min=self.floor)
+        mixed = sum(others, first)
+        return mixed.relu_() if self._rectified else mixed
 
     def inputs(self, maps: list[Tensor], images: Tensor) -> Tensor:
-        """[batch, width, rows, columns]. Above its floor, the level is a linear layer over this."""
+        """[batch, width, rows, columns]. Before its ReLU, the level is one linear layer over this."""
         return torch.cat(self._parts(maps, images, None, [nn.Identity()] * len(maps)), 1)
 
     @torch.no_grad()

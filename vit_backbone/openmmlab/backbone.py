@@ -63,8 +63,9 @@ class ViTBackbone(FeatureMaps):
         out_indices: The stages to return; by default all.
         out_channels: Each stage's channels, or one number for all.
         out_strides: Each stage's stride. Its map has ceil(H / stride) by ceil(W / stride) cells.
-        conv_branch: A dict, even an empty one, adds a pretrained ResNet-18 whose maps are mixed with the
-            ViT's. Its keys are `pretrained` and `frozen_stages`. None gives ViTDet's simple pyramid.
+        conv_branch: A dict, even an empty one, adds the first two stages of a pretrained ResNet-18. Each
+            map is then a mix of their features and the ViT's, through a ReLU.
+            Its keys are `pretrained` and `frozen_stages`. None gives ViTDet's simple pyramid.
         blocks: The blocks to read; by default the last of each quarter, but with `conv_branch`
             not of the first.
         token_stride: Pixels a token; by default the power of two that is nearest to the patch size.

@@ -40,7 +40,7 @@ def swap(
         output: The .py file to write.
         weights: The ViT's, as a hub name, a folder or a file.
         options: KEY=VALUE changes to make before the swap.
-        conv_branch: Run a pretrained ResNet-18 beside the ViT. Without it the ViT feeds a simple pyramid.
+        conv_branch: Run two stages of a ResNet-18 beside the ViT, which otherwise feeds a simple pyramid.
         keep_heads: Start from a trained model's neck and heads.
         checkpoint: That model; by default the config's `load_from`.
     """

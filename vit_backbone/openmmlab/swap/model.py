@@ -70,7 +70,9 @@ def swap_backbones(cfg: dict, weights: str, depth: int, conv_branch: bool) -> li
             new["conv_branch"] = {"pretrained": DEFAULT_CONV_WEIGHTS} | (
                 {"frozen_stages": 4} if frozen else {}
             )
-            notes.append(f"{slot.name}: a pretrained ResNet-18 runs beside the ViT, for fine detail.")
+            notes.append(
+                f"{slot.name}: two stages of a pretrained ResNet-18 run beside the ViT, for fine detail."
+            )
         else:
             new["vit"] = {"drop_path": 0.1}
         if frozen:
