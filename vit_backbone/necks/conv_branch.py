@@ -13,7 +13,7 @@ from ..weights.sources import read_checkpoint
 from .padding import cells
 
 DEFAULT_CONV_WEIGHTS = "timm/resnet18.a1_in1k"
-CONV_STRIDES = (4, 8)  # beside the tokens, the later stages add time and no accuracy
+CONV_STRIDES = (4, 8)  # beside the tokens, the later stages add a mAP or two, for much time
 
 
 @dataclass(frozen=True)
