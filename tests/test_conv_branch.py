@@ -87,11 +87,12 @@ def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
     for level, maps, spread in zip(model.levels, model.sources(images, None), (3.6, 3.6, 1.8, 1.8)):
         whole = level(maps, images, None)
         assert whole.min() == 0 and 0.2 < (whole > 0).float().mean() < 0.45
-        level.eval()
+        level.eval().set_rectified(False)
+        whole = level(maps, images, None)
         for standardize, x in zip(level.standardize, maps):
             assert 0.7 * spread < (standardize.variance * standardize.scale**2).mean().sqrt() <= spread
             without = [other.flip(0) if other is x else other for other in maps]
-            assert (level(without, images, None) - whole).std() > 0.15 * spread
+            assert (level(without, images, None) - whole).std() > 0.3 * spread
 
 
 def test_mistakes_are_named(tiny_weights):
