@@ -1,0 +1,31 @@
+# mmdet's DETR with its own optimiser, on the data and the schedule of faster-rcnn_r50.py.
+# It is for fine-tuning what tools/convert_detr.py writes: a new DETR learns next to nothing in so few steps.
+_base_ = "faster-rcnn_r50.py"
+
+attention, feed_forward = dict(embed_dims=256, dropout=0.1), dict(feedforward_channels=2048, ffn_drop=0.1)
+encoder_layer = dict(self_attn_cfg=dict(attention, num_heads=8), ffn_cfg=feed_forward)
+decoder_layer = dict(encoder_layer, cross_attn_cfg=dict(attention, num_heads=8))
+costs = [
+    dict(type="ClassificationCost", weight=1.0),
+    dict(type="BBoxL1Cost", weight=5.0, box_format="xywh"),
+    dict(type="IoUCost", weight=2.0),
+]
+model = dict(
+    _delete_=True,
+    type="DETR",
+    data_preprocessor=dict(_base_.model.data_preprocessor, pad_size_divisor=1),
+    backbone=dict(_base_.model.backbone, out_indices=(3,), norm_cfg=dict(type="BN", requires_grad=False)),
+    neck=dict(type="ChannelMapper", in_channels=[2048], out_channels=256, kernel_size=1, act_cfg=None),
+    encoder=dict(num_layers=6, layer_cfg=encoder_layer),
+    decoder=dict(num_layers=6, layer_cfg=decoder_layer),
+    positional_encoding=dict(num_feats=128, normalize=True),
+    bbox_head=dict(type="DETRHead", num_classes=3),
+    train_cfg=dict(assigner=dict(type="HungarianAssigner", match_costs=costs)),
+    test_cfg=dict(max_per_img=100),
+)
+del attention, feed_forward, encoder_layer, decoder_layer, costs
+optim_wrapper = dict(
+    optimizer=dict(lr=1e-4, weight_decay=1e-4),
+    clip_grad=dict(max_norm=0.1),
+    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))),
+)
