@@ -49,7 +49,12 @@ def test_the_branch_is_timms_resnet_whatever_the_vits_normalisation():
     reference = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval()
     mean, std = (torch.tensor(reference.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     found = model.train().conv_branch.maps(model.vit.normalize(pixels), None)
-    assert_close(list(found.values()), reference((pixels - mean) / std)[1:3], atol=1e-3, rtol=1e-3)
+    wanted = []
+    for block in [*reference.layer1, *reference.layer2]:
+        for activation in (block.act1, block.act2):
+            activation.register_forward_hook(lambda module, inputs, output: wanted.append(output))
+    reference((pixels - mean) / std)
+    assert_close(found, {4: torch.cat(wanted[:4], 1), 8: torch.cat(wanted[4:], 1)}, atol=1e-3, rtol=1e-3)
 
 
 def test_training_standardises_by_real_cells_and_testing_changes_nothing():
@@ -84,12 +89,13 @@ def test_what_learns(strides):
 @torch.no_grad()
 def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
     model, images = backbone(), torch.randn(4, 3, 256, 256)
-    for level, maps, spread in zip(model.levels, model.sources(images, None), (3.6, 3.6, 1.8, 1.8)):
+    wanted = [(2.9, 1.4), (2.6, 1.9), (1.0, 1.2), (1.0, 1.2)]
+    for level, maps, spreads in zip(model.levels, model.sources(images, None), wanted):
         whole = level(maps, images, None)
         assert whole.min() == 0 and 0.2 < (whole > 0).float().mean() < 0.45
         level.eval().set_rectified(False)
         whole = level(maps, images, None)
-        for standardize, x in zip(level.standardize, maps):
+        for standardize, x, spread in zip(level.standardize, maps, spreads):
             assert 0.7 * spread < (standardize.variance * standardize.scale**2).mean().sqrt() <= spread
             without = [other.flip(0) if other is x else other for other in maps]
             assert (level(without, images, None) - whole).std() > 0.3 * spread

@@ -39,7 +39,7 @@ class ConvBranch(ResNetStem):
         super().__init__("resnet18", stride)
         self.stride = stride
         self.channels = {
-            stage_stride: 16 * stage_stride for stage_stride in CONV_STRIDES if stage_stride <= stride
+            stage_stride: 64 * stage_stride for stage_stride in CONV_STRIDES if stage_stride <= stride
         }
         if spec.pretrained is not None:
             self.load_resnet(read_checkpoint(spec.pretrained).state, spec.pretrained)
@@ -56,6 +56,13 @@ class ConvBranch(ResNetStem):
 
     def train(self, mode: bool = True) -> "ConvBranch":
         return super().train(False)
+
+    def forward(self, images: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
+        """Each stage's four activations side by side.
+
+        A detector places boxes more exactly from all four than from the last, and they are computed anyway.
+        """
+        return [torch.cat(stage, 1) for stage in self.activations(images, sizes)]
 
     def maps(self, images: Tensor, sizes: Tensor | None) -> dict[int, Tensor]:
         """Each stride's map. In a padded batch, `sizes` [batch, 2] is each image's height and width."""

@@ -1,5 +1,6 @@
 """Maps that are rectified mixes of pretrained features, so that a detector has useful input at once."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, cast
 
@@ -11,11 +12,11 @@ from ..fast.linear import QuickLinear
 from ..vit.images import grid_of, pad_to_multiple, region_mask
 from .padding import cells, fill_padding, resize_cells
 
-# Each source's standard deviation in a map. New heads learn slowly from weaker maps, and noisily from much
-# stronger ones. An FPN adds the coarse maps to the fine ones, where they would drown the detail.
-_FINE_SPREAD, _COARSE_SPREAD = 3.6, 1.8
+# By a map's stride, the standard deviations in it of the branch's features and of the tokens. New heads learn
+# slowly from weaker maps, and place boxes less exactly from stronger ones. An FPN adds the coarse maps to the
+# fine ones, where they would drown the detail.
+_SPREADS = {4: (2.9, 1.4), 8: (2.6, 1.9), 16: (1.0, 1.2)}
 _THRESHOLD = 0.4  # standard deviations of the mix, which a third of its values exceed
-_COARSEST_FINE_STRIDE = 8
 _QUIET = 0.05  # of the mean variance: a channel that is quieter than this is not amplified further
 
 
@@ -77,12 +78,12 @@ def restride(x: Tensor, sizes: Tensor | None, old: int, new: int) -> Tensor:
 
 
 class MixedLevel(nn.Module):
-    """A sum of linear layers, one over each of some standardised maps, and a ReLU.
+    """A sum of linear layers, one over each of two standardised maps, and a ReLU.
 
     Through the ReLU, what the tokens see decides which fine details pass.
 
     Args:
-        sources: The stride and the channels of each map that it reads.
+        sources: The stride and the channels of the branch's map, and of the tokens.
         channels: Of the result.
         stride: Of the result. A finer source is pooled first. A coarser one is enlarged after its layer.
     """
@@ -93,15 +94,15 @@ class MixedLevel(nn.Module):
         super().__init__()
         self.source_strides, widths = zip(*sources)
         self.stride = stride
-        spread = _FINE_SPREAD if stride <= _COARSEST_FINE_STRIDE else _COARSE_SPREAD
-        self.standardize = nn.ModuleList(Standardize(width, spread) for width in widths)
+        spreads = _SPREADS[min(_SPREADS, key=lambda listed: abs(listed - stride))]
+        self.standardize = nn.ModuleList(map(Standardize, widths, spreads))
         self.mixes = nn.ModuleList(
             QuickLinear(width, channels, bias=i == 0) for i, width in enumerate(widths)
         )
         mixes = cast(list[nn.Linear], self.mixes)
         for mix in mixes:  # so that no direction is lost or favoured
             nn.init.orthogonal_(mix.weight, max(channels / mix.in_features, 1) ** 0.5)  # type: ignore[arg-type]
-        nn.init.constant_(mixes[0].bias, -_THRESHOLD * spread * len(mixes) ** 0.5)
+        nn.init.constant_(mixes[0].bias, -_THRESHOLD * math.hypot(*spreads))
         self.register_buffer("rectified", torch.ones((), dtype=torch.long))
         self._rectified = True  # the buffer's value, which a GPU would have to be waited for
 

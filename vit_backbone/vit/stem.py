@@ -32,7 +32,11 @@ class ResNetStem(nn.Module):
             raise InputError(f"{source} is no {self.name}: {' '.join(str(error).split())}"[:400]) from error
 
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
-        """Images [batch, 3, H, W] to each stage's map, from stride 4 on.
+        """Images [batch, 3, H, W] to each stage's map, from stride 4 on. `activations` explains `sizes`."""
+        return [stage[-1] for stage in self.activations(images, sizes)]
+
+    def activations(self, images: Tensor, sizes: Tensor | None) -> list[list[Tensor]]:
+        """For each stage, two maps of each block: what its second convolution reads, and its result.
 
         In a padded batch, `sizes` [batch, 2] gives each image's own height and width, as multiples of the
         last stride. Padding is zeroed before each convolution, which then sees what it sees at an edge.
@@ -44,16 +48,22 @@ class ResNetStem(nn.Module):
             return x * region_mask(sizes * x.shape[2] // images.shape[2], (x.shape[2], x.shape[3]))[:, None]
 
         conv, norm, relu, pool, *stages = self.children()
-        x, maps = without_padding(pool(without_padding(relu(norm(conv(without_padding(images))))))), []
+        x = without_padding(pool(without_padding(relu(norm(conv(without_padding(images)))))))
+        maps: list[list[Tensor]] = []
         for stage in stages:
+            maps.append([])
             for block in stage.children():
-                x = block(x) if sizes is None else _run_residual_block(block, x, without_padding)
-            maps.append(x)
+                inner, x = _run_residual_block(block, x, without_padding)
+                maps[-1] += [inner, x]
         return maps
 
 
-def _run_residual_block(block: Any, x: Tensor, without_padding: Callable[[Tensor], Tensor]) -> Tensor:
-    branch = block.bn2(block.conv2(without_padding(block.relu(block.bn1(block.conv1(x))))))
+def _run_residual_block(
+    block: Any, x: Tensor, without_padding: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    inner = without_padding(block.relu(block.bn1(block.conv1(x))))
+    branch = block.bn2(block.conv2(inner))
     if hasattr(block, "conv3"):  # a bottleneck
         branch = block.bn3(block.conv3(block.relu(branch)))
-    return without_padding(block.relu(branch + (x if block.downsample is None else block.downsample(x))))
+    branch += x if block.downsample is None else block.downsample(x)
+    return inner, without_padding(block.relu(branch))
