@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..vit.images import pad_to_multiple
 from ..vit.spec import IMAGENET_MEAN, IMAGENET_STD, RGB
-from ..vit.stem import ResNetStem
+from ..vit.stem import Mask, ResNetStem, run_residual_block
 from ..weights.sources import read_checkpoint
 from .padding import cells
 
 DEFAULT_CONV_WEIGHTS = "timm/resnet18.a1_in1k"
 CONV_STRIDES = (4, 8)  # beside the tokens, the later stages add a mAP or two, for much time
+_WIDTHS = (64, 128)  # of the stages at those strides
+_ACTIVATIONS = 4  # in a stage: two blocks, with two each
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class ConvBranch(ResNetStem):
         super().__init__("resnet18", stride)
         self.stride = stride
         self.channels = {
-            stage_stride: 64 * stage_stride for stage_stride in CONV_STRIDES if stage_stride <= stride
+            stage_stride: _ACTIVATIONS * width
+            for stage_stride, width in zip(CONV_STRIDES, _WIDTHS)
+            if stage_stride <= stride
         }
         if spec.pretrained is not None:
             self.load_resnet(read_checkpoint(spec.pretrained).state, spec.pretrained)
@@ -57,12 +61,16 @@ class ConvBranch(ResNetStem):
     def train(self, mode: bool = True) -> "ConvBranch":
         return super().train(False)
 
-    def forward(self, images: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
-        """Each stage's four activations side by side.
+    def _run_stage(self, stage: nn.Module, x: Tensor, without_padding: Mask | None) -> tuple[Tensor, Tensor]:
+        """The map is all of the stage's activations side by side.
 
-        A detector places boxes more exactly from all four than from the last, and they are computed anyway.
+        A detector places boxes more exactly from these than from the last one alone.
         """
-        return [torch.cat(stage, 1) for stage in self.activations(images, sizes)]
+        activations = []
+        for block in stage.children():
+            inner, x = run_residual_block(block, x, without_padding)
+            activations += [inner, x]
+        return x, torch.cat(activations, 1)
 
     def maps(self, images: Tensor, sizes: Tensor | None) -> dict[int, Tensor]:
         """Each stride's map. In a padded batch, `sizes` [batch, 2] is each image's height and width."""

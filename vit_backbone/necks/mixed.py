@@ -12,9 +12,9 @@ from ..fast.linear import QuickLinear
 from ..vit.images import grid_of, pad_to_multiple, region_mask
 from .padding import cells, fill_padding, resize_cells
 
-# By a map's stride, the standard deviations in it of the branch's features and of the tokens. New heads learn
-# slowly from weaker maps, and place boxes less exactly from stronger ones. An FPN adds the coarse maps to the
-# fine ones, where they would drown the detail.
+# The standard deviations that the branch's features and the tokens get, by the nearest stride to the map's.
+# New heads learn slowly from weaker maps, and place boxes less exactly from stronger ones. An FPN adds the
+# coarse maps to the fine ones, where they would drown the detail.
 _SPREADS = {4: (2.9, 1.4), 8: (2.6, 1.9), 16: (1.0, 1.2)}
 _THRESHOLD = 0.4  # standard deviations of the mix, which a third of its values exceed
 _QUIET = 0.05  # of the mean variance: a channel that is quieter than this is not amplified further
@@ -95,7 +95,7 @@ class MixedLevel(nn.Module):
         self.source_strides, widths = zip(*sources)
         self.stride = stride
         spreads = _SPREADS[min(_SPREADS, key=lambda listed: abs(listed - stride))]
-        self.standardize = nn.ModuleList(map(Standardize, widths, spreads))
+        self.standardize = nn.ModuleList(Standardize(*pair) for pair in zip(widths, spreads, strict=True))
         self.mixes = nn.ModuleList(
             QuickLinear(width, channels, bias=i == 0) for i, width in enumerate(widths)
         )

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from ..errors import InputError
 from .images import region_mask
 
+Mask = Callable[[Tensor], Tensor]  # sets a map's padding to zero
+
 
 class ResNetStem(nn.Module):
     """The stages up to `stride`, under torchvision's names, so that its weights and timm's fit."""
@@ -32,11 +34,7 @@ class ResNetStem(nn.Module):
             raise InputError(f"{source} is no {self.name}: {' '.join(str(error).split())}"[:400]) from error
 
     def forward(self, images: Tensor, sizes: Tensor | None = None) -> list[Tensor]:
-        """Images [batch, 3, H, W] to each stage's map, from stride 4 on. `activations` explains `sizes`."""
-        return [stage[-1] for stage in self.activations(images, sizes)]
-
-    def activations(self, images: Tensor, sizes: Tensor | None) -> list[list[Tensor]]:
-        """For each stage, two maps of each block: what its second convolution reads, and its result.
+        """Images [batch, 3, H, W] to each stage's map, from stride 4 on.
 
         In a padded batch, `sizes` [batch, 2] gives each image's own height and width, as multiples of the
         last stride. Padding is zeroed before each convolution, which then sees what it sees at an edge.
@@ -48,22 +46,24 @@ class ResNetStem(nn.Module):
             return x * region_mask(sizes * x.shape[2] // images.shape[2], (x.shape[2], x.shape[3]))[:, None]
 
         conv, norm, relu, pool, *stages = self.children()
-        x = without_padding(pool(without_padding(relu(norm(conv(without_padding(images)))))))
-        maps: list[list[Tensor]] = []
+        x, maps = without_padding(pool(without_padding(relu(norm(conv(without_padding(images))))))), []
         for stage in stages:
-            maps.append([])
-            for block in stage.children():
-                inner, x = _run_residual_block(block, x, without_padding)
-                maps[-1] += [inner, x]
+            x, stage_map = self._run_stage(stage, x, None if sizes is None else without_padding)
+            maps.append(stage_map)
         return maps
 
+    def _run_stage(self, stage: nn.Module, x: Tensor, without_padding: Mask | None) -> tuple[Tensor, Tensor]:
+        """What the next stage reads, and this stage's map."""
+        for block in stage.children():
+            x = block(x) if without_padding is None else run_residual_block(block, x, without_padding)[1]
+        return x, x
 
-def _run_residual_block(
-    block: Any, x: Tensor, without_padding: Callable[[Tensor], Tensor]
-) -> tuple[Tensor, Tensor]:
-    inner = without_padding(block.relu(block.bn1(block.conv1(x))))
+
+def run_residual_block(block: Any, x: Tensor, without_padding: Mask | None) -> tuple[Tensor, Tensor]:
+    """The block's first activation, and its result."""
+    mask = without_padding or (lambda x: x)
+    inner = mask(block.relu(block.bn1(block.conv1(x))))
     branch = block.bn2(block.conv2(inner))
     if hasattr(block, "conv3"):  # a bottleneck
         branch = block.bn3(block.conv3(block.relu(branch)))
-    branch += x if block.downsample is None else block.downsample(x)
-    return inner, without_padding(block.relu(branch))
+    return inner, mask(block.relu(branch + (x if block.downsample is None else block.downsample(x))))
