@@ -16,10 +16,9 @@ from vit_backbone.weights.sources import read_checkpoint
 def test_the_converted_detr_gives_the_classes_and_boxes_of_transformers():
     from transformers import DetrForObjectDetection
 
-    cfg = load_config("compare/detr_r50.py")
-    cfg.model.bbox_head.num_classes = 91
     init_default_scope("mmdet")
-    model = MODELS.build(cfg.model)
+    for _ in range(2):  # as compare does: DETRHead spoils its default loss for a second build
+        model = MODELS.build(load_config("compare/detr_r50.py", ["model.bbox_head.num_classes=91"]).model)
     model.load_state_dict(mmdet_state(read_checkpoint(WEIGHTS).state))
     model.eval()
     images = torch.randn(1, 3, 128, 160)

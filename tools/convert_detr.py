@@ -1,4 +1,7 @@
-"""Save facebook/detr-resnet-50, which was trained on COCO, as a checkpoint of mmdet's DETR."""
+"""Save facebook/detr-resnet-50, which was trained on COCO, under the names of mmdet's DETR, for fine-tuning.
+
+Its classifier has an output for each of COCO's 91 category ids, so mmdet's 80-class config cannot load that.
+"""
 
 import argparse
 import re
@@ -32,15 +35,15 @@ _RENAMINGS = [  # applied in this order
 
 
 def mmdet_state(state: State) -> State:
-    """The classifier keeps one output for each of COCO's 91 category ids, and one for no object."""
+    """Rename transformers' tensors, and join each attention's query, key and value layers."""
     renamed = {}
     for name, tensor in state.items():
         for pattern, replacement in _RENAMINGS:
             name = re.sub(pattern, replacement, name)
         renamed[name] = tensor
-    for query in [name for name in renamed if ".q_proj." in name]:
-        parts = [renamed.pop(query.replace("q_proj", f"{letter}_proj")) for letter in "qkv"]
-        renamed[query.replace("q_proj.", "in_proj_")] = torch.cat(parts)
+    for name in [name for name in renamed if ".q_proj." in name]:
+        parts = [renamed.pop(name.replace("q_proj", f"{letter}_proj")) for letter in "qkv"]
+        renamed[name.replace("q_proj.", "in_proj_")] = torch.cat(parts)
     return renamed
 
 
