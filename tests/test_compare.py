@@ -59,6 +59,11 @@ def test_compare_resumes_and_refuses_other_settings(cli, tmp_path, tiny_weights,
     assert cli(*command, "--cfg-options", *SMALL)["rows"]["mAP"] == first["rows"]["mAP"]
     assert trained == ["vit_seed0"] and Path("out/vit_seed0/iter_2.pth").stat().st_mtime_ns == before
 
+    assert "KeepHeads" not in Path("out/vit.py").read_text()
+    cli(*command, "--work-dir", "tuned", "--cfg-options", *SMALL, "load_from=out/original_seed0/iter_2.pth")
+    logs = "".join(path.read_text() for path in Path("tuned/vit_seed0").glob("*/*.log"))
+    assert f"KeepHeads loaded from {Path('out/original_seed0/iter_2.pth').absolute()}: neck" in logs
+
     assert "differs in its config" in cli(
         *command, "--cfg-options", *SMALL, "train_cfg.max_iters=3", fails=True
     )

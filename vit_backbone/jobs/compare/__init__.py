@@ -49,7 +49,8 @@ def compare(
     _check_folder(folder, settings)
     with WorkFolder(folder).locked():
         if not (folder / _SETTINGS).exists():
-            notes = swap(config, folder / "vit.py", weights, options=options)
+            starts_trained = bool(original.get("load_from"))  # then new heads would be no fair match
+            notes = swap(config, folder / "vit.py", weights, options=options, keep_heads=starts_trained)
             write_json(folder / _SETTINGS, {"version": 1, "changes": notes, **settings})
         configs = {"original": original, "vit": load_config(str(folder / "vit.py"))}
         runs = {name: [folder / f"{name}_seed{seed}" for seed in seeds] for name in configs}

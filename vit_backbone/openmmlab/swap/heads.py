@@ -21,12 +21,15 @@ def keep_heads_hook(cfg: dict, checkpoint: str | None) -> dict:
         if not os.path.isfile(source):
             raise InputError(
                 f"the checkpoint {checkpoint or cfg['load_from']} is neither a file nor an http(s) address. "
-                "Download it, and give it as --checkpoint FILE."
+                "Download it, and give the file as load_from, or to swap as --checkpoint FILE."
             )
     if [slot.name for slot in find_slots(cfg)] != ["model.backbone"] or any(
         kind(node) == "Det3DDataPreprocessor" for _, node in walk(cfg["model"])
     ):
-        raise InputError("--keep-heads is for 2D models with one backbone, at model.backbone. Leave it out.")
+        raise InputError(
+            "heads can only be kept for 2D models with one backbone, at model.backbone. Run swap without "
+            "--keep-heads, or compare with --cfg-options load_from=None."
+        )
     scope = {"_scope_": scope_of(cfg, ("model",))} if scope_of(cfg, ("model",)) else {}
     backbone, preprocessor = (
         copy.deepcopy(cfg["model"].get(key)) for key in ("backbone", "data_preprocessor")
