@@ -7,6 +7,7 @@ from PIL import Image
 from vit_backbone.jobs.compare.disagreements import outcome
 from vit_backbone.jobs.compare.table import as_markdown, score_rows
 from vit_backbone.openmmlab import comparison
+from vit_backbone.viz.curves import draw_curves
 
 SMALL = [
     *("model.backbone.depth=18", "model.backbone.base_channels=4", "model.backbone.stem_channels=4"),
@@ -97,3 +98,10 @@ def test_an_object_is_found_once_and_ignored_regions_count_neither_way():
     ]
     places = [(1, [1, 0, 10, 10]), (1, [0, 1, 10, 10]), (2, [0, 0, 10, 10]), (1, [60, 9, 5, 5])]
     assert outcome(objects, [dict(category_id=c, bbox=box, score=0.9) for c, box in places]) == ({0}, 2)
+
+
+def test_runs_that_never_validated_get_no_empty_plot():
+    def width(val_mAP):
+        return draw_curves({"vit": [{"loss": {1: 2.0, 2: 1.0}, "val_mAP": val_mAP}]}).shape[1]
+
+    assert width({2: 0.5}) == 2 * width({})
