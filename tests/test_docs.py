@@ -37,7 +37,8 @@ def test_commands_parse_and_links_lead_somewhere(page):
         assert linked.is_file(), target
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert anchor in [title.lower().replace(" ", "-") for title in titles], anchor
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert anchor in anchors, anchor
 
 
 def test_the_source_names_pages_that_exist():
