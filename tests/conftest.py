@@ -95,7 +95,7 @@ def tiny_weights(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
-    from vit_backbone.data.scenes.write import write_scenes
+    from vit_backbone.datasets.scenes.write import write_scenes
 
     return write_scenes(tmp_path_factory.mktemp("scenes") / "set", train=1, val=3, frames=3, size=(126, 224))
 
@@ -103,8 +103,8 @@ def scenes(tmp_path_factory):
 @pytest.fixture
 def swapped(tmp_path, tiny_weights):
     """Swaps a config, after adding the `extra` lines to it, and reads the result."""
-    from vit_backbone.openmmlab.configs import load_config
-    from vit_backbone.openmmlab.swap import swap
+    from vit_backbone.engine.configs import load_config
+    from vit_backbone.engine.swap import swap
 
     def run(base, extra=None, weights=tiny_weights):
         if extra:

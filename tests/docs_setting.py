@@ -6,10 +6,10 @@ from pathlib import Path
 
 from helpers import write_classes
 
-from vit_backbone.data.scenes.write import write_scenes
-from vit_backbone.models.vit import DEFAULT_WEIGHTS
-from vit_backbone.openmmlab.configs import kind, walk
-from vit_backbone.openmmlab.internals import config_tree
+from vit_backbone.datasets.scenes.write import write_scenes
+from vit_backbone.engine.configs import kind, walk
+from vit_backbone.engine.internals import config_tree
+from vit_backbone.vit.model import DEFAULT_WEIGHTS
 
 ROOT = Path(__file__).parents[1]
 SCENES = dict(train=1, val=1, frames=2, size=(63, 112))

@@ -1,5 +1,7 @@
 """Small models, rigs and datasets for the tests."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from PIL import Image
@@ -10,6 +12,24 @@ from vit_backbone.geometry.boxes import Boxes
 
 LOOKING_FORWARD = np.array([[0, 0, 1.0], [-1, 0, 0], [0, -1, 0]])
 LENSES = [Lens(), Lens("opencv", (-0.2, 0.05, 0.002, -0.001, 0.01)), Lens("fisheye", (0.03, -0.01, 0.002, 0))]
+VIT = dict(width=16, depth=4, heads=2, mlp_width=32, patch=8, grid=(3, 5))
+FEATURES = dict(type="ViTFeatures", pretrained=None, vit=VIT, blocks=(1, -1))
+VARIANTS = {
+    "plain": {},
+    "registers": dict(registers=2, layer_scale=True, activation="swiglu", position_resize="offset"),
+    "rotary": dict(positions="rotary", cls_token=False, input_norm=True),
+    "windows": dict(window=2, global_blocks=(3,), positions="relative"),
+    "axial": dict(axial=True, positions="sincos", positions_at="shared"),
+    "tables": dict(positions="learned_2d", positions_at="blocks", position_resize="antialias"),
+    "hybrid": dict(stem="resnet18"),
+}
+BEV = dict(classes=["car"], image_size=(40, 64), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8)
+BEV_VARIANTS = {
+    "lift_splat": dict(view="lift_splat", segmentation=True),
+    "temporal": dict(temporal=True, layers=2, heads=2, head="query", queries=20),
+    "unguided": dict(depth_guided=False, layers=1, heads=2, cell=0.5),
+}
+CONFIGS = Path(__file__).with_name("configs")  # a tiny run of each kind
 
 
 def scramble(model):

@@ -12,14 +12,22 @@ emulator["install"]()
 
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
-from helpers import random_frame, small_vit, write_classes  # noqa: E402
+from helpers import (  # noqa: E402  # noqa: E402
+    BEV,
+    BEV_VARIANTS,
+    CONFIGS,
+    FEATURES,
+    VIT,
+    random_frame,
+    small_vit,
+    write_classes,
+)
 from mmengine.registry import MODELS  # noqa: E402
-from release_cases import BEV, BEV_VARIANTS, FEATURES, VIT  # noqa: E402
-from release_runs import RUNS  # noqa: E402
 
 from vit_backbone import BEVCrossAttention, BEVGrid, MultiCameraEncoder  # noqa: E402
-from vit_backbone.openmmlab import ViTBackbone, running  # noqa: E402
-from vit_backbone.openmmlab.configs import load_config  # noqa: E402
+from vit_backbone.engine import running  # noqa: E402
+from vit_backbone.engine.configs import load_config  # noqa: E402
+from vit_backbone.openmmlab import ViTBackbone  # noqa: E402
 
 results = {}
 
@@ -89,7 +97,7 @@ def other_models():
 def resuming():
     write_classes(Path("classes"), 5)
     for name, steps, resume in (("fresh", 4, None), ("resumed", 8, "auto")):
-        cfg = load_config(str(RUNS / "classifier.py"), [f"train_cfg.max_iters={steps}"])
+        cfg = load_config(str(CONFIGS / "classifier.py"), [f"train_cfg.max_iters={steps}"])
         with counted(name):
             runner = running.train(cfg, "run", resume=resume)
     states = runner.optim_wrapper.optimizer.state.values()

@@ -11,8 +11,8 @@ from mmengine.registry import MODELS, DefaultScope
 from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT
+from vit_backbone.engine.configs import load_config
 from vit_backbone.openmmlab import ViTBackbone
-from vit_backbone.openmmlab.configs import load_config
 
 
 def backbone(patch=14, vit=(), **options):
@@ -153,7 +153,7 @@ def test_importing_installs_no_module_hook():
 
 def test_layer_decay_under_any_prefix(monkeypatch):
     log = []
-    monkeypatch.setattr("vit_backbone.openmmlab.layer_decay.print_log", lambda line, _: log.append(line))
+    monkeypatch.setattr("vit_backbone.engine.layer_decay.print_log", lambda line, _: log.append(line))
     model = torch.nn.ModuleDict(
         {"student": torch.nn.ModuleDict({"img_backbone": backbone()}), "head": torch.nn.Linear(2, 2)}
     )

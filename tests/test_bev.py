@@ -12,19 +12,19 @@ from scipy.spatial.transform import Rotation
 from torch.testing import assert_close
 
 from vit_backbone import BEVCrossAttention, BEVGrid, CameraRig, Frame, config_path
-from vit_backbone.bev.augmentation import Augmentation, fit
-from vit_backbone.bev.depth import object_distances
-from vit_backbone.bev.lift_splat import lift_splat, splat
-from vit_backbone.bev.model import BEVModel
-from vit_backbone.bev.pillars import project_pillars
-from vit_backbone.bev.segmentation_head import vehicle_mask
-from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.bev.targets import Targets
-from vit_backbone.data.scenes.write import write_scenes
+from vit_backbone.datasets.scenes.write import write_scenes
 from vit_backbone.geometry.boxes import Boxes, ray_distances
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.multicam.backbones import ResNetFeatures, ViTFeatures
-from vit_backbone.multicam.tokens import CameraTokens
+from vit_backbone.models.backbones.features import ResNetFeatures, ViTFeatures
+from vit_backbone.models.bev.augmentation import Augmentation, fit
+from vit_backbone.models.bev.depth import object_distances
+from vit_backbone.models.bev.lift_splat import lift_splat, splat
+from vit_backbone.models.bev.model import BEVModel
+from vit_backbone.models.bev.pillars import project_pillars
+from vit_backbone.models.bev.segmentation_head import vehicle_mask
+from vit_backbone.models.bev.spec import BEVSpec
+from vit_backbone.models.bev.targets import Targets
+from vit_backbone.models.cameras.tokens import CameraTokens
 
 GRID = BEVGrid(16, 1, (0, 2))
 VARIANTS = [dict(view="lift_splat"), dict(temporal=True, head="query"), dict(depth_guided=False)]
@@ -278,7 +278,7 @@ def test_fitting_keeps_the_horizon(size, pitch):
 
 
 def test_two_objects_in_neighbouring_cells_are_both_found():
-    from vit_backbone.bev.centre_head import CentreHead
+    from vit_backbone.models.bev.centre_head import CentreHead
 
     head = CentreHead(8, 1, BEVGrid(1, 0.5))
     logits, centres = torch.full((16, 1), -9.0), head.grid.centres()

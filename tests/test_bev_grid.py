@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import BEVGrid, InputError
-from vit_backbone.bev.lift_splat import splat
-from vit_backbone.bev.model import BEVModel
-from vit_backbone.bev.segmentation_head import vehicle_mask
-from vit_backbone.bev.spec import BEVSpec
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.bev.lift_splat import splat
+from vit_backbone.models.bev.model import BEVModel
+from vit_backbone.models.bev.segmentation_head import vehicle_mask
+from vit_backbone.models.bev.spec import BEVSpec
 from vit_backbone.viz.overhead import Overhead
 
 ranges = st.builds(lambda low, size: (low, low + size), st.integers(-20, 10), st.integers(2, 30))

@@ -8,7 +8,7 @@ from helpers import small_vit, write_classes
 from PIL import Image
 
 from vit_backbone import Classifier, InputError
-from vit_backbone.data.class_folders import read_class_folders
+from vit_backbone.datasets.class_folders import read_class_folders
 
 GOOGLE = "google/vit-base-patch16-224"
 

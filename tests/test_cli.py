@@ -9,10 +9,10 @@ import torch
 from safetensors import safe_open
 
 from vit_backbone import ViT, load_frame
-from vit_backbone.data.images import read_image
-from vit_backbone.data.metric import Truth, score
-from vit_backbone.jobs.demo import generated_frames
-from vit_backbone.trained import DEMO_HEAD, load_head
+from vit_backbone.datasets.images import read_image
+from vit_backbone.datasets.scenes.example import generated_frames
+from vit_backbone.evaluation.nuscenes import Truth, score
+from vit_backbone.formats.heads import DEMO_HEAD, load_head
 
 
 def test_demo_needs_no_data(cli):
@@ -59,7 +59,7 @@ def test_doctor(cli, scenes):
 
 
 def test_doctor_reports_a_broken_part(monkeypatch):
-    from vit_backbone.jobs.doctor import run_checks
+    from vit_backbone.cli.doctor import run_checks
 
     monkeypatch.setitem(sys.modules, "mmcv.ops", None)
     check = {check.name: check for check in run_checks()}["mmcv ops"]
@@ -75,7 +75,7 @@ def test_bench_gives_every_library_the_same_weights(cli):
 
 
 def test_bench_tunes_the_peers_and_names_the_processor(cli, monkeypatch):
-    monkeypatch.setattr("vit_backbone.fast.cpu.BFLOAT16", False)
+    monkeypatch.setattr("vit_backbone.vit.speed.cpu.BFLOAT16", False)
     peer, names = "openvino-throughput-transformers", ["openvino-near", "bf16-resnet50"]
     run = cli("bench", "--size", "28x42", "--repeats", 1, "--only", peer, *names)["runs"][0]
     assert run["baseline"] == peer and run["results"][peer]["cosine"] > 0.999 and run["processor"]

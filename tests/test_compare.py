@@ -4,9 +4,9 @@ from pathlib import Path
 from helpers import write_coco
 from PIL import Image
 
-from vit_backbone.jobs.compare.disagreements import outcome
-from vit_backbone.jobs.compare.table import as_markdown, score_rows
-from vit_backbone.openmmlab import comparison
+from vit_backbone.engine.compare import runs as comparison
+from vit_backbone.engine.compare.disagreements import outcome
+from vit_backbone.engine.compare.table import as_markdown, score_rows
 from vit_backbone.viz.curves import draw_curves
 
 SMALL = [

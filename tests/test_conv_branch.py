@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from vit_backbone import InputError, ViT, ViTSpec
-from vit_backbone.necks.fitting import fit_levels, settle_statistics
+from vit_backbone.models.backbones.fitting import fit_levels, settle_statistics
 from vit_backbone.openmmlab import ViTBackbone
 
 SMALL = dict(width=32, depth=2, heads=2, mlp_width=64, patch=14)

@@ -7,8 +7,8 @@ from mmengine.registry import MODELS, init_default_scope
 from torch.testing import assert_close
 
 from tools.convert_detr import WEIGHTS, mmdet_state
-from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.weights.sources import read_checkpoint
+from vit_backbone.engine.configs import load_config
+from vit_backbone.vit.weights.sources import read_checkpoint
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from vit_backbone.openmmlab.cpu_training import fuse_adam
+from vit_backbone.engine.cpu_training import fuse_adam
 
 
 def test_the_fused_optimiser_takes_the_same_steps():

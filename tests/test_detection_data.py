@@ -6,8 +6,8 @@ from helpers import write_coco
 from PIL import Image
 
 from vit_backbone import InputError
-from vit_backbone.data.detection import read_split
-from vit_backbone.data.images import read_image
+from vit_backbone.datasets.detection import read_split
+from vit_backbone.datasets.images import read_image
 
 
 def test_bccd(data):
@@ -128,8 +128,8 @@ def test_a_val_list_alone_is_honoured_and_unlabelled_images_are_counted(tmp_path
 
 
 def test_a_folder_keeps_the_configs_wrappers_and_meta_keys(tmp_path):
-    from vit_backbone.openmmlab.configs import load_config
-    from vit_backbone.openmmlab.folder_dataset import use_folder
+    from vit_backbone.engine.configs import load_config
+    from vit_backbone.engine.folder_dataset import use_folder
 
     cfg = load_config("mmdet::centernet/centernet_r18_8xb16-crop512-140e_coco.py")
     use_folder(cfg, str(write_coco(tmp_path)))

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from vit_backbone import InputError
-from vit_backbone.data.class_folders import read_class_folders
-from vit_backbone.data.detection import coco, read_split
-from vit_backbone.data.images import read_image
+from vit_backbone.datasets.class_folders import read_class_folders
+from vit_backbone.datasets.detection import coco, read_split
+from vit_backbone.datasets.images import read_image
 from vit_backbone.viz.canvas import colour_of
 
 BOX = (8, 6, 24, 18)  # in an image 32 wide and 24 high
@@ -229,7 +229,7 @@ def test_doctor_counts_draws_and_can_run_inside_the_folder(tmp_path, cli):
 
 
 def test_a_run_parses_each_coco_file_once_and_logs_each_warning_once(tmp_path, monkeypatch):
-    from vit_backbone.openmmlab import configs, folder_dataset
+    from vit_backbone.engine import configs, folder_dataset
 
     parsed, logged, parse = [], [], coco.parse_json
     monkeypatch.setattr(

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from test_detection_layouts import ALL, KITTI, LAYOUTS, VAL, coco_file, each, lists, voc, write
 
 from vit_backbone import InputError
-from vit_backbone.data.detection.checks import check_learnable, find_warnings, shared_images
-from vit_backbone.data.detection.dataset import open_dataset
+from vit_backbone.datasets.detection.checks import check_learnable, find_warnings, shared_images
+from vit_backbone.datasets.detection.dataset import open_dataset
 
 many = settings(max_examples=int(os.environ.get("VIT_BACKBONE_FUZZ_EXAMPLES", 25)))
 spans = [st.lists(st.integers(0, side), min_size=2, max_size=2, unique=True).map(sorted) for side in (32, 24)]

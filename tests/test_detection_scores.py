@@ -9,8 +9,8 @@ from helpers import write_coco
 from mmengine.registry import DATASETS, METRICS
 from PIL import Image
 
-from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.openmmlab.folder_dataset import use_folder
+from vit_backbone.engine.configs import load_config
+from vit_backbone.engine.folder_dataset import use_folder
 
 RETINANET = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"
 

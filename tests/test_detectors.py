@@ -11,8 +11,8 @@ import torch
 from helpers import write_coco
 
 from vit_backbone import ViT
-from vit_backbone.openmmlab.configs import load_config, walk
-from vit_backbone.openmmlab.swap import swap
+from vit_backbone.engine.configs import load_config, walk
+from vit_backbone.engine.swap import swap
 
 FAMILIES = {
     "faster": "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",

@@ -10,15 +10,13 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import unavailable
-from helpers import write_classes, write_coco
+from helpers import BEV_VARIANTS, CONFIGS, write_classes, write_coco
 from mmengine.model import BaseModel
 from mmengine.optim import OptimWrapper
-from release_cases import BEV_VARIANTS
-from release_runs import RUNS
 from test_detectors import small_config
 
+from vit_backbone.engine.devices import BFloat16OptimWrapper
 from vit_backbone.openmmlab import ViTBackbone
-from vit_backbone.openmmlab.devices import BFloat16OptimWrapper
 
 ROOT = Path(__file__).parents[1]
 
@@ -65,7 +63,7 @@ def test_validation_on_two_machines_that_share_no_folder(tmp_path):
         port = probe.getsockname()[1]
     classes, machines = write_classes(tmp_path / "classes", 13), []
     (tmp_path / "scored.py").write_text(
-        f"_base_ = {str(RUNS / 'classifier.py')!r}\n"
+        f"_base_ = {str(CONFIGS / 'classifier.py')!r}\n"
         "val_cfg, val_evaluator, train_cfg = dict(), dict(type='ClassAccuracy'), dict(val_interval=2)\n"
         "val_dataloader = dict(sampler=dict(type='DefaultSampler'))\n"
         "val_dataloader['dataset'] = dict(type='ClassFolders', split='val')"
@@ -114,7 +112,7 @@ def test_a_backbone_with_weights_compiles_inside_mmengines_train_step(tiny_weigh
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_float16_on_a_cpu_names_the_remedy(cli):
-    assert "--amp bf16" in cli("train", RUNS / "classifier.py", "--amp", fails=True)
+    assert "--amp bf16" in cli("train", CONFIGS / "classifier.py", "--amp", fails=True)
 
 
 def test_bfloat16_does_not_round_the_boxes_of_roi_align():

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from vit_backbone import InputError, load_frame, open_frames
-from vit_backbone.data.frames import list_splits
-from vit_backbone.data.frames.checks import check_frames
-from vit_backbone.data.frames.record import predecessor
-from vit_backbone.data.nuscenes import official_split
+from vit_backbone.datasets.frames import list_splits
+from vit_backbone.datasets.frames.checks import check_frames
+from vit_backbone.datasets.frames.record import predecessor
+from vit_backbone.datasets.nuscenes import official_split
 from vit_backbone.geometry.boxes import corners
 from vit_backbone.geometry.poses import apply, pose, yaw_pose
 

@@ -3,15 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import small_vit
+from helpers import VARIANTS, small_vit
 from hypothesis import given
 from hypothesis import strategies as st
-from release_cases import VARIANTS
 from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT, ViTSpec
-from vit_backbone.fast import linear
 from vit_backbone.vit.context import AttentionContext
+from vit_backbone.vit.speed import linear
 from vit_backbone.vit.windows import window_attention
 
 sides = st.integers(1, 70)

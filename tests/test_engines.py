@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from vit_backbone import InputError, ViT, load_frame
-from vit_backbone.data.scenes.capture import Scene
-from vit_backbone.fast import bfloat16, cpu
-from vit_backbone.fast.openvino import engine
-from vit_backbone.fast.speed import Speed
+from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.openmmlab import ViTBackbone
+from vit_backbone.vit.speed import bfloat16, cpu
+from vit_backbone.vit.speed.modes import Speed
+from vit_backbone.vit.speed.openvino import engine
 
 SPARSE = Speed(tokens=0.7, merge_at=(0.5,), keys=(3,))
 has_avx512 = pytest.mark.skipif("avx512f" not in cpu.FLAGS, reason="bfloat16 is emulated with AVX-512")
@@ -194,7 +194,7 @@ def test_what_openvino_cannot_run_is_refused(monkeypatch):
     other.blocks[1].register_forward_hook(lambda *_: None)
     with pytest.warns(UserWarning, match="hooks on blocks.1"):
         assert torch.allclose(other(images).patches, vit(images).patches, atol=1e-4)
-    monkeypatch.delitem(sys.modules, "vit_backbone.fast.openvino.package")
+    monkeypatch.delitem(sys.modules, "vit_backbone.vit.speed.openvino.package")
     monkeypatch.setitem(sys.modules, "openvino", None)
     with pytest.raises(InputError, match="pip install"):
         vit.engine = "openvino"
@@ -203,7 +203,8 @@ def test_what_openvino_cannot_run_is_refused(monkeypatch):
 def test_the_telemetry_package_is_never_imported(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     script = (
-        "import torch; from vit_backbone.jobs.bench.tuning import in_openvino; x = torch.ones(1, 3, 4, 4)\n"
+        "import torch; from vit_backbone.evaluation.bench.tuning import in_openvino\n"
+        "x = torch.ones(1, 3, 4, 4)\n"
         "assert in_openvino(lambda _: torch.nn.ReLU(), 'LATENCY')(x)(x).sum() == 48"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -15,7 +15,7 @@ from helpers import small_vit
 from PIL import Image
 
 from vit_backbone import load_frame, plot_vit
-from vit_backbone.jobs import explore
+from vit_backbone.viz.explorer import content as explore
 from vit_backbone.viz.plots import attention_distances
 
 ROWS, COLUMNS = 8, 15

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from vit_backbone import CameraRig, InputError
-from vit_backbone.bev.choice import build_bev
-from vit_backbone.bev.model import BEVModel
-from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.jobs import export
-from vit_backbone.jobs.export.tensorrt import obstacles
-from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.formats import onnx as export
+from vit_backbone.formats.onnx.tensorrt import obstacles
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.bev.choice import build_bev
+from vit_backbone.models.bev.model import BEVModel
+from vit_backbone.models.bev.spec import BEVSpec
 from vit_backbone.tensors import capturing, resize_smoothly
 
 
@@ -119,7 +119,7 @@ def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):
 def test_a_swapped_detector_takes_padded_batches_of_any_size(cli, tiny_weights):
     from mmengine.registry import MODELS, init_default_scope
 
-    from vit_backbone.openmmlab.configs import load_config
+    from vit_backbone.engine.configs import load_config
 
     cli("swap", "coco/retinanet_r50.py", "-o", "vit.py", "--weights", tiny_weights)
     init_default_scope("mmdet")

@@ -9,15 +9,15 @@ import torch
 from helpers import LOOKING_FORWARD, scramble
 
 from vit_backbone import ViT, load_model
-from vit_backbone.bev.model import BEVModel
-from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.data.images import write_image
-from vit_backbone.data.metric import Truth
+from vit_backbone.datasets.images import write_image
+from vit_backbone.engine.frame_dataset import FrameDataset
+from vit_backbone.engine.head_start import start_from_head
+from vit_backbone.evaluation.nuscenes import Truth
+from vit_backbone.formats.heads import DEMO_PLANNER, load_head, save_head
 from vit_backbone.geometry.visibility import in_view
-from vit_backbone.multicam.backbones import ViTFeatures
-from vit_backbone.openmmlab.bev.dataset import FrameDataset
-from vit_backbone.trained import DEMO_PLANNER, load_head, save_head
-from vit_backbone.trained.adapting import start_from_head
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.bev.model import BEVModel
+from vit_backbone.models.bev.spec import BEVSpec
 
 CONFIG = "bev/scenes_lift-splat_vit-s.py"
 SMALL = dict(token_dim=16, dim=16, cell=4.0, depth_bins=8, image_size=(42, 84))

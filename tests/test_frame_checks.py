@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from vit_backbone import Frame, InputError, load_frame, open_frames
-from vit_backbone.data.frames import list_splits
-from vit_backbone.data.frames.checks import check_frames
-from vit_backbone.data.frames.clocks import ticks_per_second
-from vit_backbone.data.frames.pairing import out_of_step
-from vit_backbone.data.frames.record import predecessor
-from vit_backbone.data.images import write_drawing, write_image
+from vit_backbone.datasets.frames import list_splits
+from vit_backbone.datasets.frames.checks import check_frames
+from vit_backbone.datasets.frames.clocks import ticks_per_second
+from vit_backbone.datasets.frames.pairing import out_of_step
+from vit_backbone.datasets.frames.record import predecessor
+from vit_backbone.datasets.images import write_drawing, write_image
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
 from vit_backbone.geometry.poses import yaw_pose
@@ -267,8 +267,8 @@ def test_ignored_things_follow_a_frames_edits(top, left, flip):
 def test_training_runs_the_checks_and_uses_the_splits(images, monkeypatch):
     from mmengine.config import Config
 
-    from vit_backbone.openmmlab.bev import dataset
-    from vit_backbone.openmmlab.planning import DriveDataset
+    from vit_backbone.engine import frame_dataset as dataset
+    from vit_backbone.engine.planning import DriveDataset
 
     said = []
     monkeypatch.setattr(dataset, "print_log", lambda text, _, level=0: said.append((level, text)))

@@ -17,7 +17,7 @@ from test_driving_datasets import P2, write_kitti
 from test_frame_checks import CAR, clean_rig
 
 from vit_backbone import InputError, open_frames
-from vit_backbone.data.frames.checks import check_frames
+from vit_backbone.datasets.frames.checks import check_frames
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 STORED = Path(__file__).with_name("stored") / "v1/scenes"

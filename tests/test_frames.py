@@ -11,12 +11,12 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from vit_backbone import InputError, load_frame, open_frames
-from vit_backbone.data.frames import table_index
-from vit_backbone.data.metric import Truth, score
-from vit_backbone.data.nuscenes import official_split
-from vit_backbone.data.results import from_results, to_results
-from vit_backbone.data.scenes.capture import Scene
-from vit_backbone.data.scenes.write import VERSION_FOLDER, write_scenes
+from vit_backbone.datasets.frames import table_index
+from vit_backbone.datasets.nuscenes import official_split
+from vit_backbone.datasets.results_file import from_results, to_results
+from vit_backbone.datasets.scenes.capture import Scene
+from vit_backbone.datasets.scenes.write import VERSION_FOLDER, write_scenes
+from vit_backbone.evaluation.nuscenes import Truth, score
 
 
 def assert_same_frame(a, b, atol=1e-4):

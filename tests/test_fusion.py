@@ -189,7 +189,7 @@ def test_reducers_on_mixed_rigs(reducer, width, count):
 
 
 def test_pooling_does_not_dim_the_edges_and_shuffling_loses_nothing():
-    from vit_backbone.multicam.tokens import CameraTokens
+    from vit_backbone.models.cameras.tokens import CameraTokens
 
     view = torch.arange(1.0, 16).view(3, 5, 1)
     cameras = CameraTokens.from_maps([[view]], None, 8)

@@ -10,8 +10,8 @@ import pytest
 import torch
 from helpers import write_classes
 
-from vit_backbone.data.scenes import write
-from vit_backbone.openmmlab.work_folder import WorkFolder
+from vit_backbone.datasets.scenes import write
+from vit_backbone.engine.work_folder import WorkFolder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limit on file size")
 

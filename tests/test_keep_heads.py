@@ -6,8 +6,8 @@ from helpers import write_coco
 from mmengine.registry import MODELS, init_default_scope
 
 from vit_backbone import config_path
-from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.weights.sources import read_checkpoint
+from vit_backbone.engine.configs import load_config
+from vit_backbone.vit.weights.sources import read_checkpoint
 
 # A detector whose backbone is the branch's own ResNet, with caffe's input: its fine maps fit exactly.
 CONFIG = f"""

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from vit_backbone import BEVGrid, load_frame, open_frames
-from vit_backbone.data.metric import ERRORS, Truth, score
-from vit_backbone.data.nuscenes import CLASSES, DETECTION_NAMES, RACK
-from vit_backbone.data.results import to_results, with_attributes
-from vit_backbone.data.scenes.write import VERSION_FOLDER
+from vit_backbone.datasets.nuscenes import CLASSES, DETECTION_NAMES, RACK
+from vit_backbone.datasets.results_file import to_results, with_attributes
+from vit_backbone.datasets.scenes.write import VERSION_FOLDER
+from vit_backbone.evaluation.nuscenes import ERRORS, Truth, score
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.poses import yaw_pose
 
@@ -95,7 +95,7 @@ def cars(*places, scores=1.0, yaw=0.0, velocity=np.nan, label="car"):
 
 
 def measure(frame, found, vehicles=None, **options):
-    from vit_backbone.openmmlab.bev import BEVMetric
+    from vit_backbone.evaluation.bev import BEVMetric
 
     metric = BEVMetric(**options)
     metric.dataset_meta = {"classes": ("car", "pedestrian")}
@@ -126,7 +126,7 @@ def test_detections_on_ignored_things_neither_gain_nor_cost(front):
 
 
 def test_boxes_that_no_camera_sees_are_not_missed(front, scenes):
-    from vit_backbone.bev.segmentation_head import vehicle_mask
+    from vit_backbone.models.bev.segmentation_head import vehicle_mask
 
     frame = replace(front, annotations=cars((12, 0), (-12, 0)))
     for found in (cars((12, 0)), cars((12, 0), (-12, 0))):

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from vit_backbone import BEVCrossAttention, BEVGrid, InputError, Lens, MultiCameraEncoder
-from vit_backbone.multicam.backbones import ViTFeatures
-from vit_backbone.multicam.cache import FrozenBackbone
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.backbones.frozen import FrozenBackbone
 from vit_backbone.vit.images import normalize
 from vit_backbone.vit.spec import IMAGENET_MEAN, IMAGENET_STD
 

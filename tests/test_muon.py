@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from vit_backbone.openmmlab.muon import MuonAdamW
+from vit_backbone.engine.muon import MuonAdamW
 
 
 def step(model, *optimisers):

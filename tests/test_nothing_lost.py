@@ -14,9 +14,9 @@ from helpers import write_classes, write_coco
 from safetensors.torch import save_file
 
 from vit_backbone import InputError, open_frames
-from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.openmmlab.keep_heads import KeepHeads
-from vit_backbone.openmmlab.work_folder import WorkFolder
+from vit_backbone.engine.configs import load_config
+from vit_backbone.engine.keep_heads import KeepHeads
+from vit_backbone.engine.work_folder import WorkFolder
 from vit_backbone.viz.video import write_video
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")  # two runs in one second

@@ -12,24 +12,24 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import CameraRig, Frame, InputError, load_frame, load_model
-from vit_backbone.bev.augmentation import Augmentation
-from vit_backbone.bev.box_code import Detections
-from vit_backbone.bev.choice import build_bev
-from vit_backbone.bev.objects.assignment import assign
-from vit_backbone.bev.objects.merging import merge
-from vit_backbone.bev.objects.motion import with_velocities
-from vit_backbone.bev.objects.sight import LOG_CELLS, Sight
-from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.bev.targets import Targets
-from vit_backbone.data.metric import Truth, score
+from vit_backbone.cli.predict import Request, predict
+from vit_backbone.engine.head_start import start_from_head
+from vit_backbone.evaluation.nuscenes import Truth, score
+from vit_backbone.formats.heads import save_head
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.geometry.rig import stack_rigs
-from vit_backbone.jobs.predict import Request, predict
-from vit_backbone.multicam.backbones import ResNetFeatures, ViTFeatures
-from vit_backbone.trained import save_head
-from vit_backbone.trained.adapting import start_from_head
+from vit_backbone.models.backbones.features import ResNetFeatures, ViTFeatures
+from vit_backbone.models.bev.augmentation import Augmentation
+from vit_backbone.models.bev.box_code import Detections
+from vit_backbone.models.bev.choice import build_bev
+from vit_backbone.models.bev.objects.assignment import assign
+from vit_backbone.models.bev.objects.merging import merge
+from vit_backbone.models.bev.objects.motion import with_velocities
+from vit_backbone.models.bev.objects.sight import LOG_CELLS, Sight
+from vit_backbone.models.bev.spec import BEVSpec
+from vit_backbone.models.bev.targets import Targets
 
 CPU = torch.device("cpu")
 FORWARD = [[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 1.5], [0, 0, 0, 1]]
@@ -132,8 +132,8 @@ def test_one_camera_keeps_that_cameras_variant():
 def test_sources_join_and_labels_are_renamed(data):
     from mmengine.registry import DATASETS
 
-    from vit_backbone.openmmlab.bev.dataset import use_frames
-    from vit_backbone.openmmlab.configs import load_config
+    from vit_backbone.engine.configs import load_config
+    from vit_backbone.engine.frame_dataset import use_frames
 
     path = str(data / "nuscenes-sample")
     plain = dict(type="FrameDataset", path=path, classes=["car"], image_size=(32, 64))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from helpers import write_coco
 from torch.testing import assert_close
 
-from vit_backbone.openmmlab import ops
+from vit_backbone.engine import ops
 
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -106,7 +106,7 @@ def test_masked_convolution_is_a_convolution_under_a_mask():
 def test_roi_align_without_boxes_and_through_torchvision(monkeypatch):
     from mmcv.ops import roi_align
 
-    from vit_backbone.openmmlab.ops import roi
+    from vit_backbone.engine.ops import roi
 
     assert roi_align(torch.ones(1, 2, 4, 4), torch.zeros(0, 5), 3).shape == (0, 2, 3, 3)
     sparse = op_cases.run_cases()

@@ -10,7 +10,7 @@ from mmengine.registry import MODELS, init_default_scope
 
 from tools.sweep.trials import BRANCH_ALONE, PASS, shrink, trial
 from vit_backbone import InputError
-from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.engine.configs import load_config
 
 PLUGIN = """
 import torch

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import InputError, open_frames
-from vit_backbone.data.drives import (
+from vit_backbone.datasets.drives import (
     Drive,
     RecentFrames,
     collisions,
@@ -20,13 +20,13 @@ from vit_backbone.data.drives import (
     read_drive,
     score_plans,
 )
-from vit_backbone.data.frames.record import FrameRecord
-from vit_backbone.data.scenes.capture import Scene
-from vit_backbone.data.scenes.write import write_scenes
-from vit_backbone.fusion.planner import Planner, PlannerSpec
+from vit_backbone.datasets.frames.record import FrameRecord
+from vit_backbone.datasets.scenes.capture import Scene
+from vit_backbone.datasets.scenes.write import write_scenes
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.fusion.planner import Planner, PlannerSpec
 
 AHEAD = np.column_stack([np.arange(1, 7) * 2.0, np.zeros(6)])
 
@@ -181,9 +181,9 @@ def test_short_scenes_are_refused(cli, scenes):
 
 
 def test_the_shipped_planner_takes_the_turn_it_is_told():
-    from vit_backbone.data.drives import command_of
-    from vit_backbone.jobs.demo import generated_frames
-    from vit_backbone.trained import DEMO_PLANNER, load_head
+    from vit_backbone.datasets.drives import command_of
+    from vit_backbone.datasets.scenes.example import generated_frames
+    from vit_backbone.formats.heads import DEMO_PLANNER, load_head
 
     frame, _, state = generated_frames(0)
     commands = ["left", "straight", "right"]

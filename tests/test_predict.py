@@ -10,9 +10,9 @@ from helpers import write_coco
 from PIL import Image
 from test_detectors import small_config
 
-from vit_backbone.data.images import read_image
-from vit_backbone.openmmlab import configs, running
-from vit_backbone.trained import DEMO_HEAD
+from vit_backbone.datasets.images import read_image
+from vit_backbone.engine import configs, running
+from vit_backbone.formats.heads import DEMO_HEAD
 from vit_backbone.viz import lettering
 from vit_backbone.viz.canvas import colour_of, draw_boxes_2d
 

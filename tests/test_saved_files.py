@@ -10,8 +10,8 @@ from helpers import write_coco
 from PIL import Image
 
 from vit_backbone import InputError, load_frame
-from vit_backbone.data.detection import read_split
-from vit_backbone.openmmlab.folder_dataset import DetectionFolder
+from vit_backbone.datasets.detection import read_split
+from vit_backbone.engine.folder_dataset import DetectionFolder
 
 ODD = "我的 data"
 

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame
-from vit_backbone.data.scenes.capture import Scene
-from vit_backbone.fast import int8
-from vit_backbone.fast.sparse import SparseContext, plan_tiles, sparse_attention
-from vit_backbone.fast.speed import Speed
-from vit_backbone.multicam.backbones import ViTFeatures
-from vit_backbone.multicam.cache import FrozenBackbone
+from vit_backbone.datasets.scenes.capture import Scene
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.backbones.frozen import FrozenBackbone
+from vit_backbone.vit.speed import int8
+from vit_backbone.vit.speed.modes import Speed
+from vit_backbone.vit.speed.sparse import SparseContext, plan_tiles, sparse_attention
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -251,7 +251,7 @@ def test_distilling_helps_on_images_it_did_not_see(cli, scenes):
 
 
 def test_speed_from_a_config():
-    from vit_backbone.openmmlab.backbone import ViTBackbone
+    from vit_backbone.models.backbones.vit_backbone import ViTBackbone
 
     assert ViTBackbone(None, vit=dict(size="tiny", depth=2, speed=0.5)).vit.speed == 0.5
 

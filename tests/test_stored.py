@@ -10,8 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame, open_tokens
-from vit_backbone.trained import load_head
-from vit_backbone.weights import native
+from vit_backbone.formats.heads import load_head
+from vit_backbone.vit.weights import native
 
 V1 = Path(__file__).with_name("stored") / "v1"
 
@@ -55,8 +55,8 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
 
 @torch.no_grad()
 def test_heads_and_a_checkpoint_give_what_they_gave(monkeypatch):
-    from vit_backbone.openmmlab.backbone import ViTBackbone
-    from vit_backbone.openmmlab.running import load_strictly
+    from vit_backbone.engine.running import load_strictly
+    from vit_backbone.models.backbones.vit_backbone import ViTBackbone
 
     monkeypatch.chdir(V1)  # the heads name their ViT by a relative path
     frame, backbone = load_frame("rig.yaml"), ViTBackbone("weights.safetensors", out_channels=4).eval()

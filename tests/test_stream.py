@@ -5,11 +5,11 @@ import pytest
 from helpers import random_frame, scramble, small_vit
 
 from vit_backbone import InputError, load_model
-from vit_backbone.bev.model import BEVModel
-from vit_backbone.bev.spec import BEVSpec
+from vit_backbone.formats.heads import DEMO_HEAD
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.multicam.backbones import ViTFeatures
-from vit_backbone.trained import DEMO_HEAD
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.bev.model import BEVModel
+from vit_backbone.models.bev.spec import BEVSpec
 
 
 def test_a_stream_encodes_each_frame_once_and_forgets_at_a_gap_or_a_new_scene():

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from vit_backbone import InputError, config_path
-from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.openmmlab.swap import swap
+from vit_backbone.engine.configs import load_config
+from vit_backbone.engine.swap import swap
 
 STOCK = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 

@@ -9,9 +9,9 @@ from helpers import random_frame
 from torch.testing import assert_close
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, config_path, open_frames, open_tokens
-from vit_backbone.data import token_folder
-from vit_backbone.jobs.tokens import aspect_warning, scaled
-from vit_backbone.multicam.backbones import ViTFeatures
+from vit_backbone.formats import token_folder
+from vit_backbone.formats.token_file import aspect_warning, scaled
+from vit_backbone.models.backbones.features import ViTFeatures
 
 
 @pytest.fixture
@@ -100,7 +100,7 @@ def test_a_source_that_has_changed_is_not_taken_for_the_stored_one(cli, tiny_wei
     command = ["tokens", scenes, "--all", "--split", "train", "--weights", tiny_weights, "--size", "14x28"]
     cli(*command)
     moved = [replace(record, world_from_ego=np.eye(4)) for record in open_frames(scenes, split="train")]
-    monkeypatch.setattr("vit_backbone.jobs.token_folder.open_frames", lambda *_, **__: moved)
+    monkeypatch.setattr("vit_backbone.formats.token_writer.open_frames", lambda *_, **__: moved)
     assert "differ in their source" in cli(*command, fails=True)
     assert "Cannot write" in cli(*command, "-o", "tokens/tokens.json/inside", fails=True)
 

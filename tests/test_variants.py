@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT
-from vit_backbone.openmmlab.backbone import ViTBackbone
+from vit_backbone.models.backbones.vit_backbone import ViTBackbone
 
 VARIANTS = [
     *({"positions": name} for name in ("none", "learned_2d", "sincos", "relative", "rotary")),

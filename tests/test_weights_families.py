@@ -17,8 +17,8 @@ from timm.models.vision_transformer import VisionTransformer
 from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT
-from vit_backbone.openmmlab.backbone import ViTBackbone, build_vit
-from vit_backbone.weights import families, timm_layout
+from vit_backbone.models.backbones.vit_backbone import ViTBackbone, build_vit
+from vit_backbone.vit.weights import families, timm_layout
 
 check = runpy.run_path(str(Path(__file__).parents[1] / "tools/check_timm.py"))["check"]
 

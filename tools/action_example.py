@@ -28,12 +28,12 @@ from vit_backbone import (
     ViT,
     open_frames,
 )
-from vit_backbone.bev.augmentation import fit
-from vit_backbone.data.drives import Drive, RecentFrames, plannable, read_drive
-from vit_backbone.data.scenes.write import write_scenes
-from vit_backbone.fusion.planner import STEPS
-from vit_backbone.multicam.backbones import ViTFeatures
-from vit_backbone.multicam.cache import FrozenBackbone
+from vit_backbone.datasets.drives import Drive, RecentFrames, plannable, read_drive
+from vit_backbone.datasets.scenes.write import write_scenes
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.backbones.frozen import FrozenBackbone
+from vit_backbone.models.bev.augmentation import fit
+from vit_backbone.models.fusion.planner import STEPS
 
 SENTENCES = {"left": "Turn left", "right": "Turn right", "straight": "Go straight"}
 IMAGE_SIZE, WIDTH, BINS, BATCH = (56, 168), 64, 64, 8

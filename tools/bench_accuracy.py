@@ -19,13 +19,13 @@ from mmengine.config import DictAction
 from torch import Tensor, nn
 
 from vit_backbone import ViT
-from vit_backbone.fast import cpu
+from vit_backbone.engine import running
+from vit_backbone.engine.configs import load_config, walk
+from vit_backbone.engine.internals import config_tree
 from vit_backbone.files import read_json, write_json
-from vit_backbone.multicam.backbones import ResNetFeatures
-from vit_backbone.necks.conv_branch import ConvBranch
-from vit_backbone.openmmlab import running
-from vit_backbone.openmmlab.configs import load_config, walk
-from vit_backbone.openmmlab.internals import config_tree
+from vit_backbone.models.backbones.conv_branch import ConvBranch
+from vit_backbone.models.backbones.features import ResNetFeatures
+from vit_backbone.vit.speed import cpu
 
 _TIMED_SAMPLES = 4
 
@@ -56,8 +56,8 @@ SETTINGS = (
 
 def _run_in_openvino(module: nn.Module) -> None:
     """Compile a convolutional network for each size that it meets, which is OpenVINO's quickest way."""
-    from vit_backbone.fast.openvino.engine import compile_graph
-    from vit_backbone.fast.openvino.package import ov, without_telemetry
+    from vit_backbone.vit.speed.openvino.engine import compile_graph
+    from vit_backbone.vit.speed.openvino.package import ov, without_telemetry
 
     example = torch.zeros(1, 3, 64, 64)
     gives_one_map = isinstance(module(example), Tensor)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from vit_backbone import ViT
 from vit_backbone.cli import options
-from vit_backbone.data.images import read_image
+from vit_backbone.datasets.images import read_image
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

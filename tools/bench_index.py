@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from vit_backbone.data.frames.table_index import iter_rows
-from vit_backbone.data.scenes.write import VERSION_FOLDER, write_scenes
+from vit_backbone.datasets.frames.table_index import iter_rows
+from vit_backbone.datasets.scenes.write import VERSION_FOLDER, write_scenes
 
 SWEEPS, BOXES = 10, 36  # 7 sensors with 10 sweeps each give 2.6 million rows
 OPEN = """

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image
 
 from vit_backbone import open_frames
-from vit_backbone.data.detection.checks import find_warnings, shared_images
-from vit_backbone.data.detection.dataset import forget_dataset, open_dataset
-from vit_backbone.data.metric import Truth, score
+from vit_backbone.datasets.detection.checks import find_warnings, shared_images
+from vit_backbone.datasets.detection.dataset import forget_dataset, open_dataset
+from vit_backbone.evaluation.nuscenes import Truth, score
 from vit_backbone.geometry.boxes import Boxes
 
 Job = Callable[[], object]

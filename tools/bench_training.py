@@ -42,8 +42,8 @@ class _TakeTurns(Hook):
 
 def _train(checkout: Path, args: argparse.Namespace, pipe: Connection) -> None:
     sys.path.insert(0, str(checkout))
-    from vit_backbone.openmmlab import running
-    from vit_backbone.openmmlab.configs import load_config
+    from vit_backbone.engine import running
+    from vit_backbone.engine.configs import load_config
 
     cfg = load_config(args.config)
     cfg.merge_from_dict({"randomness.seed": 0, "log_level": "ERROR", **args.cfg_options})

@@ -22,14 +22,15 @@ from PIL import Image
 from torch import Tensor
 
 from vit_backbone import ViT, ViTSpec
-from vit_backbone.bev.model import BEVModel
-from vit_backbone.bev.spec import BEVSpec
-from vit_backbone.data.scenes.capture import Scene
-from vit_backbone.jobs.bench.contenders import timm_twin
-from vit_backbone.jobs.bench.meters import timed
-from vit_backbone.multicam.backbones import ViTFeatures
-from vit_backbone.openmmlab import ViTBackbone, running
-from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.datasets.scenes.capture import Scene
+from vit_backbone.engine import running
+from vit_backbone.engine.configs import load_config
+from vit_backbone.evaluation.bench.contenders import timm_twin
+from vit_backbone.evaluation.bench.meters import timed
+from vit_backbone.models.backbones.features import ViTFeatures
+from vit_backbone.models.bev.model import BEVModel
+from vit_backbone.models.bev.spec import BEVSpec
+from vit_backbone.openmmlab import ViTBackbone
 
 GPU = torch.device("cuda")
 

@@ -17,8 +17,8 @@ import timm
 import torch
 
 from vit_backbone import InputError, ViT
-from vit_backbone.weights.convert import find_encoder, read_spec
-from vit_backbone.weights.sources import Checkpoint
+from vit_backbone.vit.weights.convert import find_encoder, read_spec
+from vit_backbone.vit.weights.sources import Checkpoint
 
 # timm's modules of models with a plain stack of attention blocks over one grid.
 MODULES = [

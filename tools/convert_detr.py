@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from vit_backbone.files import atomic_path
-from vit_backbone.weights.sources import State, read_checkpoint
+from vit_backbone.vit.weights.sources import State, read_checkpoint
 
 WEIGHTS = "facebook/detr-resnet-50"
 _RENAMINGS = [  # applied in this order

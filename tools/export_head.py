@@ -2,9 +2,9 @@
 
 import argparse
 
-from vit_backbone.openmmlab.configs import load_config
-from vit_backbone.openmmlab.inference import load_frame_model
-from vit_backbone.trained import notice_of, save_head
+from vit_backbone.engine.configs import load_config
+from vit_backbone.engine.inference import load_frame_model
+from vit_backbone.formats.heads import notice_of, save_head
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from vit_backbone import MultiCameraEncoder, TextEncoder, TokenAdapter, TokenPooling, ViT, load_frame
-from vit_backbone.fusion.sequence import TokenSequence
+from vit_backbone.models.fusion.sequence import TokenSequence
 
 SENTENCES = ("Turn left. I see a", "Go straight on at the next junction, please. I see a")
 

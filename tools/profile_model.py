@@ -10,7 +10,7 @@ import torch
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import Runner
 
-from vit_backbone.openmmlab.configs import load_config
+from vit_backbone.engine.configs import load_config
 
 
 def profile(config: str, repeats: int) -> None:

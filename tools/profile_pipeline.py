@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from vit_backbone import open_frames
-from vit_backbone.bev.augmentation import fit
-from vit_backbone.bev.model import MAX_BOXES
 from vit_backbone.cli import options
-from vit_backbone.trained import load_head
+from vit_backbone.formats.heads import load_head
+from vit_backbone.models.bev.augmentation import fit
+from vit_backbone.models.bev.model import MAX_BOXES
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

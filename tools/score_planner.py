@@ -8,12 +8,12 @@ import torch
 from tqdm import tqdm
 
 from vit_backbone import InputError, open_frames
-from vit_backbone.data.drives import RecentFrames, constant_velocity, plannable, read_drive, score_plans
-from vit_backbone.data.frames.checks import check_frames
-from vit_backbone.data.frames.record import FrameRecord
-from vit_backbone.fusion.navigation import COMMANDS
-from vit_backbone.fusion.planner import Planner
-from vit_backbone.trained import DEMO_PLANNER, load_head
+from vit_backbone.datasets.drives import RecentFrames, constant_velocity, plannable, read_drive, score_plans
+from vit_backbone.datasets.frames.checks import check_frames
+from vit_backbone.datasets.frames.record import FrameRecord
+from vit_backbone.formats.heads import DEMO_PLANNER, load_head
+from vit_backbone.models.fusion.navigation import COMMANDS
+from vit_backbone.models.fusion.planner import Planner
 
 
 @torch.no_grad()

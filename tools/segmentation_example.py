@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from vit_backbone import config_path
-from vit_backbone.models.vit import DEFAULT_WEIGHTS
-from vit_backbone.openmmlab import running
-from vit_backbone.openmmlab.configs import load_config, source
-from vit_backbone.openmmlab.swap import swap
+from vit_backbone.engine import running
+from vit_backbone.engine.configs import load_config, source
+from vit_backbone.engine.swap import swap
+from vit_backbone.vit.model import DEFAULT_WEIGHTS
 
 CLASSES = ("background", "disc", "square", "triangle")
 SIDE = 128

@@ -1,25 +1,25 @@
 """A Vision Transformer backbone for any resolution and any number of cameras."""
 
-from .bev.cross_attention import BEVCrossAttention
-from .bev.grid import BEVGrid
-from .data.frames import load_frame, open_frames
-from .data.token_folder import open_tokens
+from .datasets.frames import load_frame, open_frames
 from .errors import InputError
 from .files import config_path
-from .fusion.actions import ActionTokenizer
-from .fusion.adapter import TokenAdapter
-from .fusion.decoder import ActionDecoder
-from .fusion.navigation import CommandEncoder, EgoStateEncoder, RouteEncoder
-from .fusion.reducers import BEVTokens, TokenPooling, TokenResampler, TokenShuffle
-from .fusion.text import TextEncoder
+from .formats.token_folder import open_tokens
 from .geometry.frame import Frame
 from .geometry.lens import Lens
 from .geometry.rig import CameraRig
-from .jobs.load import load_model
+from .load import load_model
+from .models.backbones.features import ImageBackbone
+from .models.bev.cross_attention import BEVCrossAttention
+from .models.bev.grid import BEVGrid
+from .models.cameras.encoder import MultiCameraEncoder
 from .models.classifier import Classifier
-from .models.vit import ViT
-from .multicam.backbones import ImageBackbone
-from .multicam.encoder import MultiCameraEncoder
+from .models.fusion.actions import ActionTokenizer
+from .models.fusion.adapter import TokenAdapter
+from .models.fusion.decoder import ActionDecoder
+from .models.fusion.navigation import CommandEncoder, EgoStateEncoder, RouteEncoder
+from .models.fusion.reducers import BEVTokens, TokenPooling, TokenResampler, TokenShuffle
+from .models.fusion.text import TextEncoder
+from .vit.model import ViT
 from .vit.spec import ViTSpec
 from .viz.plots import plot_vit
 

@@ -10,7 +10,7 @@ from torchvision.models import resnet18
 from vit_backbone import Classifier, ViT, ViTSpec
 from vit_backbone.vit.images import normalize
 from vit_backbone.vit.spec import IMAGENET_MEAN, IMAGENET_STD
-from vit_backbone.weights.sources import read_checkpoint
+from vit_backbone.vit.weights.sources import read_checkpoint
 
 RESNET = "timm/resnet18.a1_in1k"
 _BATCH, _RATE = 32, 2e-3

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vit_backbone.data.detection import read_split
-from vit_backbone.data.images import read_image
-from vit_backbone.data.scenes.capture import Scene
+from vit_backbone.datasets.detection import read_split
+from vit_backbone.datasets.images import read_image
+from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.vit.images import fit_image
 
 _NEAREST, _BANDS = 14.0, 4

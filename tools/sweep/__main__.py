@@ -22,10 +22,10 @@ from mmengine.config import Config
 from tqdm import tqdm
 
 from vit_backbone import InputError, config_path
-from vit_backbone.models.vit import DEFAULT_WEIGHTS
-from vit_backbone.openmmlab.configs import load_config, walk
-from vit_backbone.openmmlab.swap import swap
-from vit_backbone.openmmlab.swap.stages import Stages, stages_of
+from vit_backbone.engine.configs import load_config, walk
+from vit_backbone.engine.swap import swap
+from vit_backbone.engine.swap.stages import Stages, stages_of
+from vit_backbone.vit.model import DEFAULT_WEIGHTS
 
 from .trials import shrink, trial
 
@@ -68,7 +68,7 @@ def sweep_one(name: str, args: argparse.Namespace) -> dict[str, str]:
     with (
         contextlib.redirect_stdout(io.StringIO()),
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch("vit_backbone.openmmlab.swap.model.stages_of", _stages_once),
+        mock.patch("vit_backbone.engine.swap.model.stages_of", _stages_once),
     ):
         try:
             swap(config, Path(scratch, "vit.py"), args.weights)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from mmengine.structures import InstanceData, PixelData
 
-from vit_backbone.openmmlab.configs import kind
+from vit_backbone.engine.configs import kind
 
 SEGMENTATION_SIZE = (64, 64)
 

@@ -9,9 +9,9 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 
-from vit_backbone.openmmlab.configs import kind, locate_config, walk
-from vit_backbone.openmmlab.ops import MissingOpError
-from vit_backbone.openmmlab.swap.model import find_slots
+from vit_backbone.engine.configs import kind, locate_config, walk
+from vit_backbone.engine.ops import MissingOpError
+from vit_backbone.engine.swap.model import find_slots
 
 from . import batches
 

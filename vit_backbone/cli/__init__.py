@@ -7,6 +7,7 @@ import importlib
 import json
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import NO_LIBGL, InputError
@@ -32,10 +33,10 @@ _DISK_FAULTS: dict[int | None, str] = {
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(names: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="vit-backbone", description="A ViT backbone for perception.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in COMMANDS:
+    for name in names:
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
@@ -51,7 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _check_output(args: argparse.Namespace) -> None:
     """One check for every command that writes a file. Those that write a folder check the files in it."""
     if suffix := Path(getattr(args, "usual_output", None) or "").suffix:
-        from ..jobs.outputs import check_output
+        from ..formats.outputs import check_output
 
         given = vars(args)
         others = tuple(given[name] for name in ("weights", "config", "checkpoint") if given.get(name))
@@ -60,8 +61,12 @@ def _check_output(args: argparse.Namespace) -> None:
 
 def main(argv: list[str] | None = None) -> int:
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")  # mmengine's; users cannot act on it
-    args = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    # Only the chosen command is imported, so that it starts quickly, and `doctor` runs in a broken install.
+    chosen = [name for name in argv[:1] if name in COMMANDS]
+    args = argparse.Namespace()
     try:
+        args = build_parser(chosen or COMMANDS).parse_args(argv)
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
             _check_output(args)
             result = args.run(args)
@@ -82,7 +87,7 @@ def main(argv: list[str] | None = None) -> int:
             cause = InputError(f"Cannot {verb} {where}: {error.strerror}. {_DISK_FAULTS[error.errno]}")
         if cause is None:
             raise
-        print(f"vit-backbone {args.command}: error: {cause}", file=sys.stderr)
+        print(f"{' '.join(['vit-backbone', *chosen])}: error: {cause}", file=sys.stderr)
         return 2
     if args.json:
         print(json.dumps(result))

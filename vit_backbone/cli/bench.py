@@ -49,8 +49,8 @@ def _print(result: dict[str, Any]) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.bench import run_bench
-    from ..jobs.demo import generated_frames
+    from ..datasets.scenes.example import generated_frames
+    from ..evaluation.bench import run_bench
 
     frame, runs = options.frame(args) if args.path else generated_frames(0)[0], []
     for size in args.size:

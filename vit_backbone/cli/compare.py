@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.compare import compare
+    from ..engine.compare import compare
 
     seeds = list(dict.fromkeys(args.seeds) if len(args.seeds) > 1 else range(max(args.seeds[0], 1)))
     amp = options.AMP_DTYPES.get(args.amp, False)

@@ -1,8 +1,25 @@
 """Run one six-camera frame through every stage, and draw it."""
 
 import argparse
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import torch
+
+from ..datasets.images import check_image_name, write_drawing
+from ..datasets.scenes.example import generated_frames
+from ..formats.heads import DEMO_NOTICE, DEMO_PLANNER, load_head
+from ..geometry.frame import Frame
+from ..models.bev.cross_attention import BEVCrossAttention
+from ..models.bev.grid import BEVGrid
+from ..models.cameras.encoder import MultiCameraEncoder
+from ..models.fusion.adapter import TokenAdapter
+from ..models.fusion.navigation import COMMANDS, CommandEncoder
+from ..vit.model import ViT
+from ..viz.canvas import tile
+from ..viz.sheets import detection_sheet, token_sheet
 from . import options
 
 
@@ -16,8 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.demo import run_demo
-
     stages = []
 
     def report(row: dict[str, Any]) -> None:
@@ -28,3 +43,70 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         options.frame(args) if args.path else None, args.seed, args.weights, args.size, args.output, report
     )
     return {"stages": stages, "picture": args.output}
+
+
+Stage = dict[str, Any]
+THRESHOLD = 0.3
+
+
+@torch.inference_mode()
+def run_demo(
+    real: Frame | None,
+    seed: int,
+    weights: str,
+    size: tuple[int, int],
+    output: str,
+    report: Callable[[Stage], None],
+) -> None:
+    @contextmanager
+    def stage(name: str) -> Iterator[Stage]:
+        row: Stage = {"stage": name}
+        start = time.perf_counter()
+        yield row
+        report(row | {"seconds": time.perf_counter() - start})
+
+    check_image_name(output)
+    with stage("weights") as row:
+        vit = ViT.from_pretrained(weights)
+        row.update(shape=[vit.spec.depth, vit.spec.width], note=f"blocks and width of {weights}")
+    with stage("images") as row:
+        frame, previous, state = (real, None, None) if real else generated_frames(seed)
+        resized = frame.resized(size)
+        images = vit.normalize(resized.images)[None]
+        row.update(shape=list(images.shape), note="" if real else "a generated scene")
+    with stage("patch tokens") as row:
+        out = vit(images)
+        row.update(shape=list(out.patches.shape), note=f"grid {out.grid[0]}x{out.grid[1]}")
+
+    untrained = "untrained: shape and time only"
+    with stage("camera tokens") as row:
+        encoder = MultiCameraEncoder(vit, cameras=frame.rig.names, rays=True, global_query=True)
+        tokens = encoder(images, resized.rig)
+        row.update(shape=list(tokens.tokens.shape), note=f"with the ViT again; {untrained}")
+    with stage("BEV queries") as row:
+        row.update(shape=list(BEVCrossAttention(256, BEVGrid(32, 1))(tokens).shape), note=untrained)
+    with stage("with navigation") as row:
+        adapter = TokenAdapter(256, {"vision": 256, "navigation": 32})
+        sequence = adapter({"vision": tokens.tokens, "navigation": CommandEncoder(32)("left")})
+        row.update(shape=list(sequence.tokens.shape), note=untrained)
+
+    trained = DEMO_NOTICE if real else "from a shipped trained head"
+    with stage("3D boxes") as row:
+        model = load_head()
+        boxes, vehicles, grid = model.detect([frame], [previous])[0]
+        boxes = boxes[boxes.scores >= THRESHOLD]
+        row.update(shape=list(boxes.values.shape), note=trained)
+    with stage("planned paths") as row:
+        waypoints = load_head(DEMO_PLANNER).alternatives(frame, COMMANDS, state).numpy()
+        row.update(shape=list(waypoints.shape), note=trained)
+    with stage("picture") as row:
+        title = (
+            DEMO_NOTICE if real else "Detections, and the path for each command, on an unseen generated scene"
+        )
+        maps = out.patches[0].unflatten(1, out.grid)
+        sheets = [
+            detection_sheet(frame, boxes, grid, title, vehicles, dict(zip(COMMANDS, waypoints))),
+            token_sheet(resized, maps, vit.spec.patch),
+        ]
+        write_drawing(output, picture := tile(sheets, 1))
+        row.update(shape=list(picture.shape), note=output)

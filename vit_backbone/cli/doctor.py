@@ -1,9 +1,16 @@
 """Check the installation, or with PATH a dataset: 2D labels, or every frame's calibration."""
 
 import argparse
+import importlib.metadata
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
+
+from ..errors import NO_LIBGL
+from ..vit.model import DEFAULT_WEIGHTS, ViT
+from ..vit.spec import ViTSpec
 from . import options
 
 
@@ -27,8 +34,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _installation() -> dict[str, Any]:
-    from ..jobs.doctor import run_checks, versions
-
     print("Installed: " + ", ".join(f"{name} {version}" for name, version in versions().items()))
     checks = run_checks()
     for check in checks:
@@ -38,7 +43,7 @@ def _installation() -> dict[str, Any]:
 
 
 def _dataset(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.inspect_data import inspect_data
+    from ..viz.inspection import inspect_data
 
     output = None if isinstance(args.output, _Default) else args.output
     report = inspect_data(Path(args.path).expanduser(), output, args.frame or 0, args.split, args.box_layout)
@@ -89,3 +94,84 @@ def _print_splits(report: dict[str, Any]) -> None:
         row(f"of class {name}", [split["boxes_by_class"][name] for split in splits])
     for pair, count in report["overlap"].items():
         print(f"{pair} share {count} images, and {report['copies'][pair]} more as copies.")
+
+
+_PACKAGES = (
+    "vit-backbone torch torchvision numpy opencv-python opencv-python-headless mmengine onedl-mmengine "
+    "mmcv mmcv-lite onedl-mmcv mmdet onedl-mmdetection mmdet3d timm transformers"
+)
+_EXTRA = 'In the checkout, run: pip install ".[mmdet]"'
+
+
+class Check(NamedTuple):
+    name: str
+    status: str  # "ok", "absent" for an optional part, or "broken"
+    detail: str
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for name in _PACKAGES.split():
+        try:
+            found[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def _encoder() -> str:
+    devices = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+    for device in devices:
+        ViT(ViTSpec.of_size("tiny", depth=1)).to(device)(torch.zeros(1, 3, 40, 56, device=device))
+    return f"runs on {' and '.join(devices)}, {torch.get_num_threads()} threads"
+
+
+def _weights() -> str:
+    ViT.from_pretrained()
+    return f"{DEFAULT_WEIGHTS} loads"
+
+
+def _opencv() -> str:
+    import cv2
+
+    return f"version {cv2.__version__} imports"
+
+
+def _openmmlab(name: str) -> Callable[[], str]:
+    def check() -> str:
+        from ..engine import health
+
+        return getattr(health, name)()
+
+    return check
+
+
+def run_checks() -> list[Check]:
+    installed = versions()
+    plan = [
+        ("encoder", _encoder, "Reinstall torch.", ()),
+        ("weights", _weights, "", ()),
+        ("OpenCV", _opencv, "Run: pip install --force-reinstall opencv-python", ()),
+        ("mmengine", _openmmlab("registry"), "Run: pip install -U mmengine", ()),
+        (
+            "mmcv ops",
+            _openmmlab("mmcv_ops"),
+            "Run: pip uninstall mmcv mmcv-lite. " + _EXTRA,
+            ("mmcv", "mmcv-lite", "onedl-mmcv"),
+        ),
+        ("mmdet", _openmmlab("detector"), _EXTRA, ("mmdet", "onedl-mmdetection")),
+    ]
+    checks = []
+    for name, run, fix, optional in plan:
+        if optional and not set(optional) & set(installed):
+            checks.append(Check(name, "absent", f"only 2D detectors need it. {_EXTRA}"))
+            continue
+        try:
+            checks.append(Check(name, "ok", run()))
+        except Exception as error:  # a broken install can raise anything
+            fix = NO_LIBGL if "libGL" in str(error) or "libglib" in str(error) else fix
+            checks.append(Check(name, "broken", f"{str(error).rstrip('.')}. {fix}".strip()))
+    if {"mmcv", "mmcv-lite"} <= set(installed):
+        fix = "mmcv and mmcv-lite overwrite each other. Uninstall both, then install one."
+        checks.append(Check("mmcv files", "broken", fix))
+    return checks

@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     import torch
 
-    from ..data.images import SUFFIXES, read_image
-    from ..jobs.demo import generated_frames
-    from ..jobs.explore import explore
-    from ..jobs.outputs import check_output
+    from ..datasets.images import SUFFIXES, read_image
+    from ..datasets.scenes.example import generated_frames
+    from ..formats.outputs import check_output
+    from ..viz.explorer.content import explore
 
     for plot in ("attention_distance", "positions", "filters") if args.plots else ():
         check_output(args.plots / f"{plot}.png", ".png", args.path, (), args.box_layout)

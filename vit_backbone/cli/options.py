@@ -5,12 +5,12 @@ import re
 
 import torch
 
-from ..data.frames import load_frame
-from ..data.frames.infos import BOX_LAYOUTS
-from ..fast.openvino.engine import ENGINES
-from ..fast.speed import NAMED_SPEEDS
+from ..datasets.frames import load_frame
+from ..datasets.frames.infos import BOX_LAYOUTS
 from ..geometry.frame import Frame
-from ..models.vit import DEFAULT_WEIGHTS
+from ..vit.model import DEFAULT_WEIGHTS
+from ..vit.speed.modes import NAMED_SPEEDS
+from ..vit.speed.openvino.engine import ENGINES
 
 MAX_SIDE = 4096
 AMP_DTYPES = {"fp16": "float16", "float16": "float16", "bf16": "bfloat16", "bfloat16": "bfloat16"}

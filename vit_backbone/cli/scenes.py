@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..data.scenes.write import write_scenes
+    from ..datasets.scenes.write import write_scenes
 
     write_scenes(args.output, args.train, args.val, args.frames, args.seed, args.size)
     print(

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..openmmlab.swap import swap
+    from ..engine.swap import swap
 
     changes = swap(
         args.config,

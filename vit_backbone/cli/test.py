@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..openmmlab import configs, running
+    from ..engine import configs, running
 
     cfg = configs.load_config(args.config, args.cfg_options)
     return running.test(cfg, args.checkpoint, args.work_dir, args.data, args.tta, args.box_layout)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..models.vit import DEFAULT_WEIGHTS, ViT
+from ..vit.model import DEFAULT_WEIGHTS, ViT
 from . import options
 
 _SIZE = "448x798"
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _write_file(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.tokens import aspect_warning, save_tokens
+    from ..formats.token_file import aspect_warning, save_tokens
 
     if args.blocks or args.config:
         raise InputError("--blocks and --config are for a folder of tokens. Add --all.")
@@ -55,7 +55,7 @@ def _write_file(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _write_folder(args: argparse.Namespace) -> dict[str, Any]:
-    from ..jobs.token_folder import Recipe, save_token_folder
+    from ..formats.token_writer import Recipe, save_token_folder
 
     if args.frame is not None:
         raise InputError("--all writes every frame. Leave out either it or --frame.")
@@ -74,7 +74,11 @@ def _write_folder(args: argparse.Namespace) -> dict[str, Any]:
             "--config gives the weights, the speed, the blocks and the size. Leave those flags out."
         )
     else:
-        recipe = Recipe.of_config(args.config)
+        from ..engine.configs import load_config
+        from ..engine.inference import frame_model_input
+
+        features, weights, size = frame_model_input(load_config(args.config))
+        recipe = Recipe(features.vit.eval(), weights, features.blocks, size, "fit")
     if args.engine != "torch":
         recipe.vit.engine = args.engine
     recipe.vit.to(args.device)

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..openmmlab import configs, running
+    from ..engine import configs, running
 
     if args.config is None and args.amp not in (None, *options.AMP_DTYPES):  # as in `train --amp CONFIG`
         args.config, args.amp = args.amp, "fp16"

@@ -1,7 +1,9 @@
 """One moment seen by a rig, and the edits that keep its images and cameras in step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,6 +16,27 @@ from .boxes import Boxes
 from .rig import CameraRig, Size
 
 LONGEST_GAP = 2.0  # seconds between frames that still follow each other
+
+
+class Moment(Protocol):
+    """A frame, with or without its images."""
+
+    @property
+    def scene(self) -> str: ...
+
+    @property
+    def seconds(self) -> float | None: ...
+
+
+def seconds_between(before: Moment, now: Moment) -> float:
+    """NaN if either has no time."""
+    return math.nan if before.seconds is None or now.seconds is None else now.seconds - before.seconds
+
+
+def follows(now: Moment, before: Moment) -> bool:
+    """Whether `before` can be the history of `now`: the same scene, and by any times at most 2 s earlier."""
+    gap = seconds_between(before, now)
+    return before.scene == now.scene and (math.isnan(gap) or 0 < gap <= LONGEST_GAP)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The models that users build and load."""
+"""Torch modules over tensors: image backbones, camera tokens, BEV parts and token fusion."""

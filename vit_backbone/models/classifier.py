@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..files import PathLike
 from ..vit.images import fit_image
+from ..vit.model import ViT
 from ..vit.spec import Grid
-from ..weights.sources import read_checkpoint
-from .vit import ViT
+from ..vit.weights.sources import read_checkpoint
 
 
 def _sides(size: int | dict[str, int]) -> Grid:

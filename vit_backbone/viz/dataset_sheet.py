@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..data.detection.records import EVERY_CLASS, Record, Split
-from ..data.images import read_image
+from ..datasets.detection.records import EVERY_CLASS, Record, Split
+from ..datasets.images import read_image
 from .canvas import blank, captioned, draw_boxes_2d, tile
 
 _COLUMNS = 4

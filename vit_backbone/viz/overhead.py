@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 import torch
 
-from ..bev.grid import BEVGrid
 from ..geometry.boxes import FOOTPRINT, Boxes, corners
 from ..geometry.rig import CameraRig
+from ..models.bev.grid import BEVGrid
 from .canvas import Colour, blank, colour_of, segments, write
 
 SIDE = 508  # two 16:9 views high

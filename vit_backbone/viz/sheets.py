@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..bev.grid import BEVGrid
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
+from ..models.bev.grid import BEVGrid
 from . import views
 from .canvas import captioned, colour_of, tile, write
 from .overhead import SIDE, Overhead

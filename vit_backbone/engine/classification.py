@@ -1,0 +1,104 @@
+"""The classifier, its dataset and its metric, for mmengine."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmengine.config import Config
+from mmengine.evaluator import BaseMetric
+from mmengine.logging import print_log
+from mmengine.model import BaseDataPreprocessor, BaseModel
+from mmengine.registry import DATASETS, METRICS, MODELS
+from torch import Tensor
+
+from ..datasets.class_folders import read_class_folders
+from ..datasets.images import read_image
+from ..errors import InputError
+from ..models.backbones.vit_backbone import build_vit
+from ..models.classifier import Classifier
+from ..tensors import upload
+from ..vit.images import fit_image
+from ..vit.model import DEFAULT_WEIGHTS
+
+
+@DATASETS.register_module()
+class ClassFolders(torch.utils.data.Dataset):
+    def __init__(self, root: str, split: str, flip: bool = False) -> None:
+        classes, self.items, held_out = read_class_folders(root, split)
+        note = (
+            ". A fifth of each class is held out; to score a whole folder, use split=all" if held_out else ""
+        )
+        print_log(f"{root} {split}: {len(self.items)} images{note}", "current")
+        self.metainfo, self.flip = {"classes": classes}, flip
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        path, label = self.items[index]
+        image = torch.from_numpy(read_image(path)).permute(2, 0, 1)
+        return {"image": image.flip(2) if self.flip and torch.rand(()) < 0.5 else image, "label": label}
+
+
+class HostImages(BaseDataPreprocessor):
+    """Leaves a batch on the host, where its images are resized. They then move as one small tensor."""
+
+    def cast_data(self, data: Any) -> Any:
+        return data
+
+
+@MODELS.register_module()
+class ViTClassifier(BaseModel):
+    """docs/reference/classification.md describes the arguments."""
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        image_size: tuple[int, int],
+        pretrained: str | None = DEFAULT_WEIGHTS,
+        vit: dict[str, Any] | None = None,
+        pre_logits: int = 0,
+        frozen_blocks: int = 0,
+        with_cp: bool = False,
+        data_preprocessor: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(data_preprocessor or HostImages())
+        self.classifier = Classifier(
+            build_vit(pretrained, vit, frozen_blocks, with_cp, pooled=True), classes, pre_logits, image_size
+        )
+
+    def forward(self, image: list[Tensor], label: list[int], mode: str = "tensor") -> Any:
+        model = self.classifier
+        logits = model(model.vit.normalize([fit_image(pixels.cpu(), *model.fitting) for pixels in image]))
+        if mode == "loss":
+            return {"loss_class": F.cross_entropy(logits, upload(label, logits.device))}
+        return [{"label": best} for best in logits.argmax(1).tolist()] if mode == "predict" else logits
+
+
+@METRICS.register_module()
+class ClassAccuracy(BaseMetric):
+    default_prefix = "classes"
+
+    def process(self, data_batch: dict[str, Any], data_samples: Sequence[dict]) -> None:
+        self.results += [
+            (label, label == found["label"]) for label, found in zip(data_batch["label"], data_samples)
+        ]
+
+    def compute_metrics(self, results: list[tuple[int, bool]]) -> dict[str, float]:
+        labels, right = torch.tensor(results).T
+        recalls = torch.stack([right[labels == label].float().mean() for label in labels.unique()])
+        return {"accuracy": float(right.float().mean()), "balanced_accuracy": float(recalls.mean())}
+
+
+def use_class_folders(cfg: Config, root: str, trained: list[str] | None) -> None:
+    """Point a classification config at a folder. Its classes must be any `trained` ones."""
+    classes, known = read_class_folders(root, "train")[0], trained or cfg.model.get("classes")
+    if known and list(known) != classes:
+        raise InputError(
+            f"{root} has the classes {classes}, and the model {known}. Give it a folder for each."
+        )
+    cfg.model.classes = classes
+    for name in ("train", "val", "test"):
+        if loader := cfg.get(f"{name}_dataloader"):
+            loader.dataset.root = root

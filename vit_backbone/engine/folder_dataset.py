@@ -1,0 +1,187 @@
+"""A folder of labelled images as an mmdet dataset, and a config pointed at one."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mmengine.config import Config
+from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
+from mmengine.registry import DATASETS, METRICS
+
+from ..datasets.detection.checks import check_learnable, find_warnings, shared_images
+from ..datasets.detection.dataset import Dataset, open_dataset
+from ..datasets.detection.records import EVERY_CLASS, Annotation
+from ..datasets.images import read_image
+from ..errors import InputError
+from .configs import kind, walk
+
+_ASSIGNERS_THAT_IGNORE = ("MaxIoUAssigner", "ApproxMaxIoUAssigner", "ATSSAssigner")
+
+
+def _with_our_reader(step: Any) -> Any:
+    """OpenCV fills the missing part of a cut-off JPEG with grey, and `predict` must see the same pixels."""
+    plain = isinstance(step, dict) and set(step) <= {"type", "backend_args", "to_float32", "_scope_"}
+    if not plain or kind(step) != "LoadImageFromFile":
+        return step
+    return partial(_load, dtype=np.float32 if step.get("to_float32") else np.uint8)
+
+
+def _load(results: dict, dtype: type) -> dict:
+    image: np.ndarray = np.ascontiguousarray(read_image(results["img_path"])[..., ::-1], dtype)
+    return results | {"img": image, "img_shape": image.shape[:2], "ori_shape": image.shape[:2]}
+
+
+@DATASETS.register_module()
+class DetectionFolder(BaseDataset):
+    """Classes come from the data. `limit` keeps only the split's first images."""
+
+    def __init__(
+        self, root: str, split: str, limit: int | None = None, pipeline: Sequence = (), **kwargs: Any
+    ) -> None:
+        self.root, self.split, self.limit = root, split, limit
+        super().__init__(pipeline=[_with_our_reader(step) for step in pipeline], **kwargs)
+
+    def load_data_list(self) -> list[dict]:
+        dataset = open_dataset(self.root)
+        split = dataset.split(self.split)
+        print_log(split.summary(), "current")
+        if self.split == "train" and not self.test_mode:
+            check_learnable(split)
+        _log_warnings(dataset, self.split)
+        expected = self._metainfo.setdefault("classes", tuple(split.classes))
+        if unknown := sorted(set(split.classes) - set(expected)):
+            raise InputError(
+                f"{self.root} has the classes {unknown}, but the config knows only {list(expected)}. "
+                "Train with --data FOLDER, and test with the config written to the work folder."
+            )
+        labels = [list(expected).index(name) for name in split.classes]
+        as_coco = split.category_ids is not None
+        if split.category_ids:
+            self._metainfo["category_ids"] = split.category_ids
+        records = split.records[: self.limit]
+        ids = [record.image_id for record in records]
+        own_ids = len(set(ids) - {None}) == len(ids) and len(set(map(type, ids))) == 1
+        return [
+            {
+                "img_path": str(record.path),
+                "img_id": record.image_id if own_ids else index,
+                "height": record.height,
+                "width": record.width,
+                "instances": _instances(record.annotations, labels, as_coco),
+                "degenerate_instances": _instances(record.degenerate if as_coco else (), labels, as_coco),
+            }
+            for index, record in enumerate(records)
+        ]
+
+
+def _log_warnings(dataset: Dataset, name: str) -> None:
+    """A split that is scored is also compared with the training split. Each warning is logged once."""
+    name = name if name in dataset.groups else "val"
+    splits = {}
+    with suppress(InputError):  # scoring does not need the training images
+        splits["train"] = dataset.split("train")
+    splits[name] = dataset.split(name)
+    for warning in find_warnings(dataset, splits, shared_images(splits)):
+        if warning not in dataset.reported:
+            dataset.reported.add(warning)
+            print_log(warning, "current", logging.WARNING)
+
+
+def _instances(annotations: Sequence[Annotation], labels: list[int], as_coco: bool) -> list[dict]:
+    """mmdet's form. With `as_coco`, scoring also gets each box as the file states it, like pycocotools."""
+    return [
+        {"bbox": list(item.box), "bbox_label": label, "ignore_flag": int(item.ignore)}
+        | ({"mask": item.mask} if item.mask else {})
+        | ({"area": item.area} if item.area else {})
+        | ({"unclipped_bbox": item.unclipped} if item.unclipped and as_coco else {})
+        for item in annotations
+        for label in (labels if item.label == EVERY_CLASS else [labels[item.label]])
+    ]
+
+
+@METRICS.register_module(name="FolderMetric")
+def _folder_metric(**kwargs: Any) -> Any:
+    from ..evaluation.detection import FolderMetric
+
+    return FolderMetric(**kwargs)
+
+
+def _ignore_regions(model: dict) -> None:
+    """mmdet's assigners take an ignored region for background unless they are given a threshold."""
+    assigners = [node for _, node in walk(model) if kind(node) in _ASSIGNERS_THAT_IGNORE]
+    for assigner in assigners:
+        if assigner.get("ignore_iof_thr", -1) <= 0:
+            assigner["ignore_iof_thr"] = 0.5
+    if not assigners:
+        message = (
+            "This detector cannot ignore regions: DontCare is ignored in scoring, but trains as background."
+        )
+        print_log(message, "current", logging.WARNING)
+
+
+def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[dict]:
+    """Replace the dataset inside any wrappers, which repeat or mix it. Returns the last pipeline to run."""
+    if "dataset" in dataset:
+        inner = _point_at(dataset["dataset"], root, split, classes)
+        return dataset.get("pipeline", inner)
+    if "pipeline" not in dataset:
+        raise InputError(
+            f"--data cannot replace the {dataset['type']} of {split}. Set DetectionFolder by hand."
+        )
+    if dataset["type"] != "DetectionFolder":
+        for key in set(dataset) - {"pipeline"}:
+            del dataset[key]
+        dataset.update(type="DetectionFolder", split=split)
+    dataset.update(root=root, metainfo={"classes": classes})
+    return dataset["pipeline"]
+
+
+def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None:
+    """Point a detector's loaders, metrics and heads at a folder. Trained `classes` keep their order."""
+    dataset = open_dataset(root)
+    dataset.reported.clear()
+    train = dataset.split("train")
+    if not classes:
+        check_learnable(train)
+    classes = classes or train.classes
+    masks = any(node.get("with_mask") for _, node in walk(cfg.train_dataloader))
+    if masks and not all(item.mask for record in train.records for item in record.annotations):
+        raise InputError(f"This config trains masks, and {root} has boxes without one. Use a box detector.")
+    for split in ("train", "val", "test"):
+        if (loader := cfg.get(f"{split}_dataloader")) is None:
+            continue
+        pack = _point_at(loader.dataset, root, split, classes)[-1]
+        if split != "train":
+            keys = (
+                "img_id",
+                "img_path",
+                "ori_shape",
+                "img_shape",
+                "scale_factor",
+                "instances",
+                "degenerate_instances",
+            )
+            pack["meta_keys"] = tuple(dict.fromkeys([*pack.get("meta_keys", ()), *keys]))
+            metric = ["bbox", "segm"] if masks else ["bbox"]
+            old = cfg.get(f"{split}_evaluator")
+            kept = {
+                k: old[k] for k in ("outfile_prefix", "format_only") if isinstance(old, dict) and k in old
+            }
+            cfg[f"{split}_evaluator"] = {"type": "FolderMetric", "metric": metric, "classwise": True, **kept}
+    if train.counts["ignored regions"]:
+        _ignore_regions(cfg.model)
+    for _, node in walk(cfg.model):
+        if node.get("num_stuff_classes") or kind(node) == "FusedSemanticHead":
+            raise InputError(
+                "--data gives boxes and instance masks, and this config also needs stuff labels."
+            )
+        if "num_things_classes" in node:  # the last weight is the background's
+            node["num_things_classes"] = len(classes)
+            if weights := node.get("loss_cls", {}).get("class_weight"):
+                node["loss_cls"]["class_weight"] = [1.0] * len(classes) + weights[-1:]
+        if "num_classes" in node and "RPN" not in str(node.get("type")):
+            node["num_classes"] = len(classes)

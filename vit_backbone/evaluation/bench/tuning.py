@@ -1,0 +1,91 @@
+"""The ways in which people speed up a stock model. Each takes a builder, and gives another."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import InputError
+from ...vit.speed import bfloat16
+
+Forward = Callable[[Tensor], Tensor]
+Builder = Callable[[Tensor], Forward]  # takes the images [cameras, 3, H, W], and returns a warmed-up model
+ModuleBuilder = Callable[[Tensor], nn.Module]
+
+
+def need_float32_on_cpu(images: Tensor) -> None:
+    if images.device.type != "cpu" or images.dtype != torch.float32:
+        raise InputError("it is compared on the CPU, with the default --dtype.")
+
+
+def in_bfloat16(build: Builder) -> Builder:
+    def built(images: Tensor) -> Forward:
+        if not bfloat16.is_native(images.device):
+            raise InputError("this processor has no bfloat16.")
+        model = build(images.bfloat16())
+        return lambda x: model(x.bfloat16())
+
+    return built
+
+
+def compiled(build: Builder) -> Builder:
+    def built(images: Tensor) -> Forward:
+        mode = "reduce-overhead" if images.is_cuda else None
+        model = torch.compile(build(images), dynamic=False, mode=mode)
+        model(images)
+        return model
+
+    return built
+
+
+def in_onnx_runtime(build: ModuleBuilder) -> Builder:
+    def built(images: Tensor) -> Forward:
+        import onnxruntime
+
+        need_float32_on_cpu(images)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would slow the next row
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "model.onnx")
+            torch.onnx.export(
+                build(images).eval(), (images,), path, input_names=["x"], dynamo=True, verbose=False
+            )
+            session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+    return built
+
+
+def in_openvino(build: ModuleBuilder, hint: str) -> Builder:
+    """A graph of one image of this size, with a request for each camera. OpenVINO picks the precision."""
+
+    def built(images: Tensor) -> Forward:
+        from ...vit.speed.openvino.package import ov, without_telemetry
+
+        need_float32_on_cpu(images)
+        with without_telemetry():
+            graph = ov.convert_model(
+                build(images).eval(), example_input=images[:1], input=[1, *images.shape[1:]]
+            )
+
+        @functools.cache
+        def requests() -> list[Any]:  # in the first call, like ours, so that memory is counted alike
+            settings = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+            model = ov.Core().compile_model(graph, "CPU", settings)
+            return [model.create_infer_request() for _ in images]
+
+        def forward(x: Tensor) -> Tensor:
+            for request, image in zip(requests(), x):
+                request.start_async(image[None].contiguous().numpy(), share_inputs=True)
+            for request in requests():
+                request.wait()
+            return torch.cat([torch.from_numpy(request.get_output_tensor().data) for request in requests()])
+
+        return forward
+
+    return built

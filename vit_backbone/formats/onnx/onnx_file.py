@@ -1,0 +1,73 @@
+"""Writing a traced model, once ONNX Runtime agrees with torch on it."""
+
+import importlib.util
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...errors import InputError
+from ...files import PathLike, atomic_path
+from ...vit.model import ViT
+from . import tensorrt
+
+VERSION = "1"
+OPSET = 20
+_TOLERANCE = 2e-3  # of an output's largest value, or of 1
+
+
+def check_exportable(model: nn.Module) -> None:
+    for name in ("onnx", "onnxscript", "onnxruntime"):
+        if importlib.util.find_spec(name) is None:
+            raise InputError(f'export needs {name}. In the checkout, run: pip install ".[onnx]"')
+    if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 9):
+        raise InputError(f"export needs torch 2.9 or later, not {torch.__version__}.")
+    if any(isinstance(module, ViT) and not module.is_exact for module in model.modules()):
+        raise InputError("Only speed='exact' can be exported. Take speed out of the config.")
+    if sum(4 * parameter.numel() for parameter in model.parameters()) > 2e9:
+        raise InputError("The model is past the 2 GB that one ONNX file holds. Use a smaller one.")
+
+
+def _difference(name: str, found: dict[str, np.ndarray], wanted: dict[str, np.ndarray]) -> float:
+    ours, theirs = wanted[name].astype(float), found[name].astype(float)
+    if ours.shape != theirs.shape:
+        return np.inf
+    if name in ("boxes", "labels"):  # equal scores may come in either order, and the last may drop out
+        kept = wanted["scores"] > wanted["scores"][-1] + _TOLERANCE
+        ours, theirs = (np.c_[outputs["boxes"], outputs["labels"]] for outputs in (wanted, found))
+        errors = np.abs(ours[kept, None] - theirs).max(2).min(1)
+    else:
+        errors = np.abs(ours - theirs)
+    return float(errors.max(initial=0) / max(np.abs(ours).max(), 1))
+
+
+def write_checked(
+    program: Any, model: nn.Module, trials: Sequence[Sequence[Tensor]], about: dict[str, Any], path: PathLike
+) -> dict[str, Any]:
+    import onnxruntime
+
+    program.model.metadata_props.update({"version": VERSION} | {k: json.dumps(v) for k, v in about.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    with atomic_path(path) as scratch:
+        scratch.write_bytes((proto := program.model_proto).SerializeToString())
+        session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
+        inputs, outputs = (
+            {port.name: port.shape for port in side} for side in (session.get_inputs(), session.get_outputs())
+        )
+        worst = 0.0
+        for trial in trials:
+            found = dict(zip(outputs, session.run(None, {k: x.numpy() for k, x in zip(inputs, trial)})))
+            wanted = {name: value.numpy() for name, value in zip(outputs, model(*trial))}
+            for name in outputs:
+                if not (error := _difference(name, found, wanted)) <= _TOLERANCE:
+                    raise InputError(
+                        f"{path} was not written: in ONNX Runtime its output {name} is off by {error:.1e}. "
+                        "Upgrade onnxscript and onnxruntime."
+                    )
+                worst = max(worst, error)
+    report = {"output": str(path), "inputs": inputs, "outputs": outputs, "max_difference": worst}
+    return report | {"tensorrt_obstacles": tensorrt.obstacles(proto)}

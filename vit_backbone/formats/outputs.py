@@ -1,0 +1,86 @@
+"""The check that keeps a command's output from replacing what the command did not make."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from ..datasets.frames import list_splits, open_frames
+from ..datasets.images import READ_SUFFIXES, is_drawing
+from ..datasets.sources import holds_frames
+from ..errors import InputError
+from ..files import PathLike, walk_files
+
+# Kinds of file that commands read, often by way of another file that names them.
+_INPUT_KINDS = (
+    READ_SUFFIXES,
+    (".yaml", ".yml", ".json", ".pkl", ".xml", ".txt"),
+    (".py",),
+    (".pth", ".ckpt", ".safetensors"),
+)
+
+
+def check_output(
+    output: PathLike,
+    usual_suffix: str,
+    source: PathLike | None = None,
+    others: tuple[PathLike, ...] = (),
+    box_layout: str | None = None,
+    stores: str = "tokens",
+) -> None:
+    """Refuse an output file that is an input, or is plainly someone else's.
+
+    The command writes files that end in `usual_suffix`. It reads `source`, which is an image, a source of
+    frames or a folder of images, and `others`, such as weights and configs. A safetensors file that it
+    writes `stores` "tokens" or "weights".
+    """
+    target = Path(output)
+    if not target.is_file():
+        return
+    given = [Path(path).expanduser() for path in (source, *others) if path]
+    files = [file for path in given for file in (path, *path.glob("*model*.bin"), path / "model.safetensors")]
+    if any(file.is_file() and file.samefile(target) for file in files):
+        raise _refusal(target, "is an input of this command")
+    suffix = target.suffix.lower()
+    if usual_suffix in READ_SUFFIXES and suffix in READ_SUFFIXES:
+        if source and not is_drawing(target) and _is_image_of(target, Path(source).expanduser(), box_layout):
+            raise _refusal(target, f"is one of the images of {source}")
+    elif usual_suffix == ".safetensors" and (content := _tensors_in(target)):
+        if content != stores:
+            raise _refusal(target, f"holds {content}")
+    elif any(suffix in kind and usual_suffix not in kind for kind in _INPUT_KINDS):
+        raise _refusal(target, "is not a kind of file that this command writes")
+
+
+def _refusal(target: Path, cause: str) -> InputError:
+    return InputError(f"{target} {cause}, and -o would replace it. Choose another name.")
+
+
+def _tensors_in(path: Path) -> str | None:
+    try:
+        with safe_open(path, "pt") as file:
+            if (file.metadata() or {}).get("format") == "vit_backbone.tokens":
+                return "tokens"
+            return "weights" if "spec_json" in file.keys() else "another model"  # noqa: SIM118  (not a dict)
+    except (SafetensorError, OSError):
+        return None
+
+
+def _is_image_of(image: Path, source: Path, box_layout: str | None) -> bool:
+    """Of any frame or split, not only the one that the command is to read."""
+    if not holds_frames(source):
+        return any(path.exists() and path.samefile(image) for path in walk_files(source, READ_SUFFIXES))
+    try:
+        sources = [open_frames(source, box_layout=box_layout)]
+    except InputError:  # it can only be opened a split at a time, or has a fault that the command reports
+        sources = []
+        with suppress(InputError):
+            sources = [
+                open_frames(source, split=split, box_layout=box_layout) for split in list_splits(source)
+            ]
+    for records in sources:
+        for index in range(len(records)):
+            with suppress(InputError):
+                if any(path.exists() and path.samefile(image) for path in records[index].paths):
+                    return True
+    return False

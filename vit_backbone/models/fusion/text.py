@@ -1,0 +1,57 @@
+"""Sentences as a language model's own token embeddings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...errors import InputError
+
+
+class TextEncoder(nn.Module):
+    """Texts to a language model's own embeddings: a list with [length, width] for each text.
+
+    Args:
+        tokenizer: A Hugging Face tokenizer.
+        embedding: Its model's table, `model.get_input_embeddings()`.
+    """
+
+    def __init__(self, tokenizer: Any, embedding: nn.Embedding) -> None:
+        super().__init__()
+        self.tokenizer, self.embedding = tokenizer, embedding
+        self.dim = embedding.embedding_dim
+
+    @classmethod
+    def from_pretrained(cls, pretrained: str) -> "TextEncoder":
+        try:
+            from transformers import AutoModel, AutoTokenizer
+        except ImportError as error:
+            raise InputError("Text needs transformers. Run: pip install transformers") from error
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(pretrained, trust_remote_code=False)
+            model = AutoModel.from_pretrained(pretrained, trust_remote_code=False, use_safetensors=True)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot load the language model {pretrained!r}: {error}"[:400]) from error
+        return cls(tokenizer, model.get_input_embeddings())
+
+    @property
+    def norm(self) -> float:
+        """The median length of a word's embedding, for `TokenAdapter`'s `token_norm`."""
+        return float(self.embedding.weight.detach().float().norm(dim=1).median())
+
+    def ids(self, text: str, *, special_tokens: bool = False) -> Tensor:
+        """With `special_tokens`, a spelling such as "<|im_end|>" is that token; without, it is text."""
+        if not isinstance(text, str):
+            raise InputError(f"text must be a string or None for each sample, not {type(text).__name__}.")
+        encoded = self.tokenizer(text, add_special_tokens=False, split_special_tokens=not special_tokens)
+        return torch.tensor(encoded["input_ids"], dtype=torch.long, device=self.embedding.weight.device)
+
+    def forward(
+        self, texts: str | Sequence[str | None], *, special_tokens: bool = False
+    ) -> list[Tensor | None]:
+        """[length, dim] for each sample."""
+        return [
+            None if text is None else self.embedding(self.ids(text, special_tokens=special_tokens))
+            for text in ([texts] if isinstance(texts, str) else texts)
+        ]

@@ -1,0 +1,48 @@
+"""Running in bfloat16 under torch."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from ...tensors import concatenate, is_capturing
+from . import cpu
+
+_SCORES = 2**20  # computed at once, so that they stay in the cache
+_TOKENS_IN_TRAINING = 2048  # the backward pass keeps every score, which the fused kernel does not
+
+
+def is_native(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and cpu.BFLOAT16
+
+
+def where_quicker(weight: Tensor) -> AbstractContextManager:
+    """Autocast, if the weights are float32 on a device that multiplies bfloat16 itself."""
+    if weight.dtype == torch.float32 and is_native(weight.device):
+        return torch.autocast(weight.device.type, torch.bfloat16)
+    return nullcontext()
+
+
+def suits_products(q: Tensor) -> bool:
+    """On a CPU, two plain products are twice as quick as torch's fused kernel, unless that can use AMX."""
+    return (
+        cpu.BFLOAT16
+        and not cpu.AMX
+        and q.device.type == "cpu"
+        and q.dtype == torch.bfloat16
+        and not is_capturing()
+        and (not q.requires_grad or q.shape[2] <= _TOKENS_IN_TRAINING)
+    )
+
+
+def attention_by_products(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """As `scaled_dot_product_attention`, for [batch, heads, tokens, width]."""
+    # Softmax ignores what all keys share. Without it the scores are small, and lose less in rounding.
+    keys = k - k.mean(2, keepdim=True)
+    rows, heads = max(_SCORES // k.shape[2], 64), []
+    for query, key, value in zip(*(x.flatten(0, 1).contiguous() for x in (q * q.shape[3] ** -0.5, keys, v))):
+        pieces = query.chunk(-(-len(query) // rows))
+        heads.append(concatenate([(piece @ key.T).softmax(-1) @ value for piece in pieces], 0))
+    return torch.stack(heads).view(q.shape)
