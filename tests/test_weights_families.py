@@ -87,9 +87,12 @@ def test_quick_gelu_follows_timms_note_unless_the_model_was_fine_tuned(tmp_path)
         exact = ViT.from_pretrained(tmp_path)
     assert exact.spec.activation == "gelu"
 
-    quick.load_state_dict(exact.state_dict())  # as a checkpoint that the first release trained
+    with pytest.raises(InputError, match="another model, with activation=gelu"):
+        quick.load_state_dict(exact.state_dict())
+    changed = ViT.from_pretrained(tmp_path, family="openai_clip", activation="gelu")
+    changed.load_state_dict(exact.state_dict())
     images = torch.randn(1, 3, 16, 16)
-    assert torch.equal(quick(images).patches, exact(images).patches)
+    assert torch.equal(changed(images).patches, exact(images).patches)
 
 
 def test_model_args_are_honoured_or_refused(tmp_path):

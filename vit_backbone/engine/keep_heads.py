@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..models.backbones.fitting import fit_levels, settle_statistics
 from ..models.backbones.padding import unpadded_sizes
-from ..vit.weights.layout import some
+from ..vit.weights.layout import list_briefly
 from ..vit.weights.sources import State, read_checkpoint
 
 _PREFIX = "backbone."
@@ -98,7 +98,7 @@ class KeepHeads(Hook):
             key for key in tensors if key not in stored or stored[key].shape != tensors[key].shape
         ]:
             raise InputError(
-                f"{self.checkpoint} lacks the old backbone's {some([_PREFIX + key for key in lacking])}. "
+                f"{self.checkpoint} lacks the old backbone's {list_briefly([_PREFIX + key for key in lacking])}. "
                 "Give a checkpoint of the config that was swapped."
             )
         backbone.load_state_dict({key: stored[key] for key in tensors}, strict=False)

@@ -42,6 +42,6 @@ def normalize(images: Tensor, mean: RGB, std: RGB, like: Tensor | None = None) -
         raise InputError("normalize takes uint8 images, or floats in 0..1. Divide 0..255 values by 255.")
     images = images if like is None else upload(images, like.device)
     images = images / 255 if is_bytes else images
-    centre, spread = upload([mean, std], images.device, images.dtype)[..., None, None]
-    images = (images - centre) / spread
+    centre, scale = upload([mean, std], images.device, images.dtype)[..., None, None]
+    images = (images - centre) / scale
     return images if like is None else images.to(like.dtype)

@@ -25,7 +25,7 @@ from .speed.openvino import engine as openvino
 from .tokens import Tokens
 from .weights.adapters import is_adapter, merge_adapters, with_idle_adapters
 from .weights.convert import convert
-from .weights.layout import some
+from .weights.layout import list_briefly
 from .weights.native import SPEC_KEY, decode_spec, encode_spec
 from .weights.sources import State, read_checkpoint, without_wrappers
 
@@ -43,11 +43,9 @@ class ViT(Encoder):
         spec: The architecture, such as `ViTSpec.of_size("small")`.
     """
 
-    _engine = "torch"  # for a model that was pickled without one
-
     def __init__(self, spec: ViTSpec) -> None:
         super().__init__(spec, FastBlock, QuickLinear)
-        self.speed = "exact"
+        self.speed, self.engine = "exact", "torch"
         self._lora_scale: float | None = None  # while it has adapters
 
     @property
@@ -109,7 +107,7 @@ class ViT(Encoder):
 
     def _weights_may_change(self) -> None:
         int8.forget(self)
-        openvino.doubt(self)
+        openvino.recheck_weights(self)
 
     def train(self, mode: bool = True) -> "ViT":
         self._weights_may_change()  # weight averaging swaps weights through `.data`, and then calls eval()
@@ -219,7 +217,9 @@ class ViT(Encoder):
                 if key in state and state[key].shape != value.shape
             ],
         }
-        if report := "; ".join(f"{kind} tensor {some(names)}" for kind, names in faults.items() if names):
+        if report := "; ".join(
+            f"{kind} tensor {list_briefly(names)}" for kind, names in faults.items() if names
+        ):
             raise InputError(f"{source} does not fit this ViT: {report}. Use weights of the same model.")
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
@@ -238,7 +238,7 @@ class ViT(Encoder):
         if SPEC_KEY in state:
             source = f"The checkpoint's {prefix.rstrip('.') or 'ViT'}"
             spec, lora_scale = decode_spec(state.pop(SPEC_KEY), source)
-            self._match_spec(spec, source)
+            self._check_spec(spec, source)
             state = self._match_adapters(state, lora_scale, source)
             self._check_state(state, source)
         model_keys = {
@@ -247,20 +247,13 @@ class ViT(Encoder):
         state_dict.update({prefix + model_keys.get(key, key): value for key, value in state.items()})
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def _match_spec(self, stored: ViTSpec, source: str) -> None:
-        # The first release ran some of timm's CLIP weights with exact GELU. What it trained needs that still.
-        keeps_gelu = stored.input_norm and (stored.activation, self.spec.activation) == ("gelu", "quick_gelu")
-        spec = self.spec.changed(activation="gelu") if keeps_gelu else self.spec
-        theirs, ours = asdict(stored), asdict(spec)
+    def _check_spec(self, stored: ViTSpec, source: str) -> None:
+        theirs, ours = asdict(stored), asdict(self.spec)
         if different := [f"{k}={theirs[k]}" for k in ours if theirs[k] != ours[k] and k not in _ADJUSTABLE]:
             raise InputError(
-                f"{source} is another model, with {some(different)}. "
+                f"{source} is another model, with {list_briefly(different)}. "
                 "Build this one from the weights that the checkpoint was trained from."
             )
-        self.spec = spec
-        for block in self.modules():
-            if isinstance(block, FastBlock):
-                block.activation = spec.activation
 
     def _match_adapters(self, state: State, lora_scale: float | None, source: str) -> State:
         """A state with the same function, and this model's adapters: the stored ones if they are alike."""

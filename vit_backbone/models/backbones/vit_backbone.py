@@ -14,7 +14,7 @@ from ...tensors import is_capturing
 from ...vit.lora import LoRA
 from ...vit.model import DEFAULT_WEIGHTS, ViT
 from ...vit.spec import ViTSpec
-from ...vit.weights.layout import some
+from ...vit.weights.layout import list_briefly
 from .conv_branch import ConvBranchSpec
 from .maps import FeatureMaps
 from .normalisation import calling_preprocessor, check_normalisation
@@ -151,7 +151,7 @@ class ViTBackbone(FeatureMaps):
         ours = (prefix + "vit.", prefix + "levels.", prefix + "conv_branch.")
         if foreign := [key for key in state_dict if key.startswith(prefix) and not key.startswith(ours)]:
             raise InputError(
-                f"The checkpoint holds another kind of backbone ({some(foreign)}), so ViTBackbone would "
+                f"The checkpoint holds another kind of backbone ({list_briefly(foreign)}), so ViTBackbone would "
                 "load nothing from it. Set load_from=None, and give ViT weights as pretrained=. To keep "
                 "its neck and heads, run `vit-backbone swap --keep-heads`."
             )

@@ -55,7 +55,8 @@ class Layout:
         return None
 
 
-def some(names: list[str]) -> str:
+def list_briefly(names: list[str]) -> str:
+    """The first five names, and how many follow."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
@@ -131,7 +132,7 @@ class Tensors:
     def finish(self) -> None:
         if self.values:
             raise InputError(
-                f"{self.source}: left-over tensor {some([self.names[name] for name in self.values])}. "
+                f"{self.source}: left-over tensor {list_briefly([self.names[name] for name in self.values])}. "
                 "The checkpoint has parts that this architecture lacks, so its tokens would be wrong."
             )
 

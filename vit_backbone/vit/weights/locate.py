@@ -5,7 +5,7 @@ import warnings
 from typing import NamedTuple
 
 from ...errors import InputError
-from .layout import some
+from .layout import list_briefly
 from .sources import Checkpoint, without_wrappers
 
 
@@ -34,7 +34,7 @@ def locate(checkpoint: Checkpoint, anchors: dict[str, str], prefix: str | None) 
         raise InputError(
             f"{checkpoint.name} holds no ViT: the patch embedding is missing (patch_embed.proj.weight, "
             f"embeddings.patch_embeddings.projection.weight, or our spec_json). "
-            f"Its tensors are {some(names)}."
+            f"Its tensors are {list_briefly(names)}."
         )
     usual_path = checkpoint.usual_path
     usual = [place for place in found if place.path == usual_path]

@@ -32,7 +32,7 @@ _KNOWN_MODULES = (nn.ModuleList, FastBlock, QuickLinear, nn.LayerNorm, nn.Identi
 class _Compiled:
     stamp: list
     checksums: list[int]
-    in_doubt: bool = False  # the weights may have changed in a way that the stamp misses
+    may_be_stale: bool = False  # the weights may have changed in a way that the stamp misses
     graphs: dict[tuple, Any] = field(default_factory=dict)
 
 
@@ -83,10 +83,10 @@ def runs_now(vit: Encoder, *inputs: Tensor | None) -> bool:
     return True
 
 
-def doubt(vit: Encoder) -> None:
+def recheck_weights(vit: Encoder) -> None:
     """Compare the weights' values before the next use. Compiling again would take seconds."""
     if vit in _CACHE:
-        _CACHE[vit].in_doubt = True
+        _CACHE[vit].may_be_stale = True
 
 
 def _graphs_of(vit: Encoder) -> dict[tuple, Any]:
@@ -94,9 +94,9 @@ def _graphs_of(vit: Encoder) -> dict[tuple, Any]:
         return [int(weight.detach().view(torch.int32).sum()) for weight in vit.blocks.parameters()]
 
     stamp, known = [vit.spec, *weights_stamp(vit.blocks)], _CACHE.get(vit)
-    if known is None or known.stamp != stamp or (known.in_doubt and known.checksums != checksums()):
+    if known is None or known.stamp != stamp or (known.may_be_stale and known.checksums != checksums()):
         known = _CACHE[vit] = _Compiled(stamp, checksums())
-    known.in_doubt = False
+    known.may_be_stale = False
     return known.graphs
 
 
