@@ -98,7 +98,8 @@ class KeepHeads(Hook):
             key for key in tensors if key not in stored or stored[key].shape != tensors[key].shape
         ]:
             raise InputError(
-                f"{self.checkpoint} lacks the old backbone's {list_briefly([_PREFIX + key for key in lacking])}. "
+                f"{self.checkpoint} lacks the old backbone's "
+                f"{list_briefly([_PREFIX + key for key in lacking])}. "
                 "Give a checkpoint of the config that was swapped."
             )
         backbone.load_state_dict({key: stored[key] for key in tensors}, strict=False)

@@ -151,8 +151,8 @@ class ViTBackbone(FeatureMaps):
         ours = (prefix + "vit.", prefix + "levels.", prefix + "conv_branch.")
         if foreign := [key for key in state_dict if key.startswith(prefix) and not key.startswith(ours)]:
             raise InputError(
-                f"The checkpoint holds another kind of backbone ({list_briefly(foreign)}), so ViTBackbone would "
-                "load nothing from it. Set load_from=None, and give ViT weights as pretrained=. To keep "
-                "its neck and heads, run `vit-backbone swap --keep-heads`."
+                f"The checkpoint holds another kind of backbone ({list_briefly(foreign)}), so ViTBackbone "
+                "would load nothing from it. Set load_from=None, and give ViT weights as pretrained=. To "
+                "keep its neck and heads, run `vit-backbone swap --keep-heads`."
             )
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

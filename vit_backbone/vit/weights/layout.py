@@ -132,7 +132,7 @@ class Tensors:
     def finish(self) -> None:
         if self.values:
             raise InputError(
-                f"{self.source}: left-over tensor {list_briefly([self.names[name] for name in self.values])}. "
+                f"{self.source}: left-over tensor {list_briefly([self.names[key] for key in self.values])}. "
                 "The checkpoint has parts that this architecture lacks, so its tokens would be wrong."
             )
 
