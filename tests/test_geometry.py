@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import CameraRig, InputError, Lens, load_frame
+from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import Frame, ImageEdit
 from vit_backbone.geometry.poses import quaternion_pose
 
@@ -108,3 +109,10 @@ def test_boxes_move_into_a_tilted_frame_and_back_exactly():
 def test_bad_calibration_names_the_camera(k, pose, message):
     with pytest.raises(InputError, match=f"left: .*{message}"):
         CameraRig(["left"], [k], [pose], [(480, 640)])
+
+
+def test_ids_stay_with_their_boxes():
+    rows = [[x, 0, 1, 4, 2, 2, 0, 0, 0] for x in (5, 15, 25)]
+    assert Boxes.of(rows, ["car"] * 3).ids.tolist() == [-1] * 3
+    tracked = Boxes.of(rows, ["car"] * 3, ids=[7, 3, 9])
+    assert tracked.moved(np.eye(4))[[2, 0]].ids.tolist() == [9, 7]

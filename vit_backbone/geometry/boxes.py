@@ -1,6 +1,6 @@
 """Upright 3D boxes."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -24,23 +24,34 @@ class Boxes:
     scores: np.ndarray
     attributes: np.ndarray  # "" if none
     points: np.ndarray  # lidar and radar points inside; negative if unknown
+    ids: np.ndarray = field(default_factory=lambda: np.array(-1))  # an object's number in its scene, or -1
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.ids) == 0 and np.ndim(self.labels):  # one value stands for all
+            object.__setattr__(self, "ids", np.full(len(self.labels), self.ids, np.int64))
 
     @classmethod
     def of(
-        cls, values: Any = (), labels: Any = (), scores: Any = 1.0, attributes: Any = "", points: Any = -1
+        cls,
+        values: Any = (),
+        labels: Any = (),
+        scores: Any = 1.0,
+        attributes: Any = "",
+        points: Any = -1,
+        ids: Any = -1,
     ) -> "Boxes":
         count = len(labels)
         array = np.array(values, np.float64).reshape(count, 9)
         if not np.isfinite(array[:, :7]).all() or (array[:, 3:6] <= 0).any():
             raise InputError("every box needs a finite centre and yaw, and a positive size.")
-        columns = zip((labels, scores, attributes, points), (str, np.float64, str, np.int64))
+        columns = zip((labels, scores, attributes, points, ids), (str, np.float64, str, np.int64, np.int64))
         return cls(array, *(np.broadcast_to(np.array(column, kind), count) for column, kind in columns))
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, which: Any) -> "Boxes":
-        return Boxes(*(getattr(self, field.name)[which] for field in fields(self)))
+        return Boxes(*(getattr(self, column.name)[which] for column in fields(self)))
 
     def moved(self, matrix: np.ndarray, *, inverse: bool = False) -> "Boxes":
         """The boxes in another frame.
