@@ -42,11 +42,23 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return torch.where(x < 1, near, far * (x < 2))
 
 
+def _bucket_matrix(old: int, axis: _Axis) -> Tensor:
+    """Each cell takes the one entry in whose share of the side it starts, as in Idefics3.
+
+    A start can lie on an edge, where rounding decides. So both are computed as transformers computes them.
+    """
+    starts = (axis.centres - 0.5) * (1 / axis.length)
+    edges = torch.arange(1 / old, 1, 1 / old, device=starts.device)
+    return ((starts >= edges).sum(-1, keepdim=True) == torch.arange(old, device=starts.device)).float()
+
+
 def _resize_matrix(old: int, axis: _Axis, method: str) -> Tensor:
-    """The [(batch,) cells, old] matrix of torch's bicubic resize along one axis.
+    """The [(batch,) cells, old] matrix of a resize along one axis: by bucket, or else torch's bicubic one.
 
     Unlike `interpolate`, it exports to ONNX at any size, and its CUDA backward is deterministic.
     """
+    if method == "bucket":
+        return _bucket_matrix(old, axis)
     scale = old / (axis.length + (0.1 if method == "offset" else 0))  # "offset" is the original DINOv2's
     sources, cells = axis.centres * scale - 0.5, torch.arange(old, device=scale.device)
     if method == "antialias":

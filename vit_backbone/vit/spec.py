@@ -23,7 +23,7 @@ _CHOICES = {
     "positions": ("learned", "learned_2d", "sincos", "relative", "rotary", "none"),
     "positions_at": ("input", "blocks", "shared"),
     "stem": ("patch", "resnet18", "resnet50"),
-    "position_resize": ("bicubic", "antialias", "offset"),
+    "position_resize": ("bicubic", "antialias", "offset", "bucket"),
     "activation": ("gelu", "gelu_tanh", "quick_gelu", "swiglu"),
     "pool": ("cls", "mean"),
 }
@@ -48,7 +48,7 @@ class ViTSpec:
         registers: How many tokens follow it that belong to no patch.
         pool: What `pooled` is: "cls" or "mean".
         positions: "learned", "learned_2d", "sincos", "relative", "rotary" or "none".
-        position_resize: How a table fits another grid: "bicubic", "antialias" or "offset".
+        position_resize: How a table fits another grid: "bicubic", "antialias", "offset" or "bucket".
         rotary_base: Of the frequencies of rotary positions.
         activation: "gelu", "gelu_tanh", "quick_gelu" or "swiglu".
         layer_scale: Scale each residual branch by a learned vector.

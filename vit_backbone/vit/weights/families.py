@@ -79,6 +79,11 @@ FAMILIES = {
         transformers=("siglip", "siglip_vision_model"),
         heads={1536: 16},
     ),
+    "idefics3": Family(  # SigLIP's tower, as SmolVLM also uses it
+        {**_HALF, "cls_token": False, "activation": "gelu_tanh", "position_resize": "bucket"},
+        transformers=("idefics3", "idefics3_vision", "smolvlm", "smolvlm_vision"),
+        transformers_fields={"heads": 16},
+    ),
     "eva": Family(_OPENAI, timm=rf"eva_{_SIZE}(_clip)?"),
     "eva02": Family(  # the enormous one has its norms after each branch
         _OPENAI | _EVA_ROTARY, timm=r"eva02_(tiny|small|base|large)_patch\d+(_clip)?", absent_biases=("k",)
