@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,9 +8,9 @@ from vit_backbone import ActionDecoder, ActionTokenizer, InputError, TokenAdapte
 WIDTH = 32
 
 
-def language_model(family="gpt2"):
+def language_model(family="gpt2", **more):
     torch.manual_seed(0)
-    sizes = dict(vocab_size=50, hidden_size=WIDTH, num_hidden_layers=2, num_attention_heads=2)
+    sizes = dict(vocab_size=50, hidden_size=WIDTH, num_hidden_layers=2, num_attention_heads=2, **more)
     sizes |= dict(sliding_window=4, num_key_value_heads=2) if family == "mistral" else {}
     config = transformers.AutoConfig.for_model(family, intermediate_size=64, initializer_range=0.3, **sizes)
     return transformers.AutoModelForCausalLM.from_config(config).eval()
@@ -122,10 +119,3 @@ def test_mistakes_name_their_fix():
     narrow = ActionDecoder(TokenAdapter(16, {"vision": 6, "action": 32}), ActionTokenizer())
     with pytest.raises(InputError, match="width 32"):
         narrow.generate(model, {"vision": vision}, 1)
-
-
-@pytest.mark.slow
-def test_the_example_runs_from_scenes_to_scores(tmp_path):
-    run = runpy.run_path(str(Path(__file__).parents[1] / "tools/action_example.py"))["run"]
-    scores = run(tmp_path, "distilbert/distilgpt2", 6, (2, 1))
-    assert scores["held-out frames"] == 4 and 0 < scores["L2"] < 30

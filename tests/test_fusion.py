@@ -138,6 +138,38 @@ def test_commands_by_name_and_code():
         encoder(["back"])
 
 
+def test_a_one_hot_vector_is_one_command():
+    encoder, one_hot = CommandEncoder(8), torch.eye(3)
+    for left in (one_hot[1], one_hot[1].numpy(), one_hot[1].bool(), [0.0, 1.0, 0.0], [[0, 1, 0]]):
+        assert torch.equal(encoder(left), encoder("left"))
+    for batch in (one_hot, one_hot.long(), list(one_hot), one_hot[:, None, None], np.arange(3)):
+        assert torch.equal(encoder(batch), encoder([0, 1, 2]))
+    for neither in (torch.tensor([0.0, 1.0]), torch.tensor([1.0, 1.0, 0.0]), [[0, 0, 0]]):
+        with pytest.raises(InputError, match="one-hot"):
+            encoder(neither)
+
+
+class Joiner(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.route, self.adapter = RouteEncoder(4), TokenAdapter(8, {"vision": 6, "route": 4, "light": 2})
+
+    def forward(self, routes, **others):
+        return self.adapter({"vision": torch.ones(2, 3, 6), "route": self.route(routes), **others}).tokens
+
+
+def test_ddp_goes_on_after_a_batch_without_a_stream(tmp_path):
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        model = torch.nn.parallel.DistributedDataParallel(Joiner())
+        for _ in range(2):  # DDP complains at the step after the one that left a parameter out
+            model([None, None]).sum().backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    learned = {name for name, parameter in model.named_parameters() if parameter.grad.any()}
+    assert learned and all("vision" in name for name in learned)
+
+
 def test_routes_and_states_by_batch_or_by_sample():
     route, state, points = RouteEncoder(8), EgoStateEncoder(8), torch.rand(2, 3, 2) * 50
     listed = route([points[0, :2], None])
@@ -159,6 +191,12 @@ def test_actions_come_back_within_the_bound_from_a_checkpoint(bins, axes, scale)
     errors = (loaded.bfloat16().decode(ids) - paths).abs().flatten(0, 1).amax(0) / fitted.error_bound
     assert (errors <= 1.001).all() and (errors > 0.9).all()
     assert (ids.min(), ids.max()) == (0, bins - 1) and fitted(paths).shape == (20, 6 * axes, 4)
+
+
+def test_fitting_names_an_axis_that_never_varies():
+    straight = torch.rand(5, 6, 2) * torch.tensor([1, 0])
+    with pytest.raises(InputError, match="Axis 1 .* never varies from 0"):
+        ActionTokenizer.fit(straight)
 
 
 def test_an_action_out_of_range_is_an_error_unless_clipped():
@@ -188,11 +226,25 @@ def test_reducers_on_mixed_rigs(reducer, width, count):
     assert_close(batch[1], alone[0], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("cameras", [(), (3,)])
+def test_reducers_take_a_plain_vits_output(cameras):
+    out = small_vit()(torch.randn(2, *cameras, 3, 32, 48))
+    maps = out.patches.reshape(-1, 4, 6, 32).permute(0, 3, 1, 2)
+    pooled = F.avg_pool2d(maps, 2).permute(0, 2, 3, 1).reshape(2, -1, 32)
+    assert_close(torch.stack(TokenPooling(2)(out)), pooled)
+    assert_close(torch.stack(TokenShuffle(2)(out)).unflatten(2, (4, 32)).mean(2), pooled)
+    assert TokenResampler(32, 5)(out).shape == (2, 5, 32)
+    with pytest.raises(InputError, match="calibration"):
+        BEVTokens(32, 8, 4)(out)
+    with pytest.raises(InputError, match="whole output"):
+        TokenShuffle(2)(out.patches)
+
+
 def test_pooling_does_not_dim_the_edges_and_shuffling_loses_nothing():
     from vit_backbone.models.cameras.tokens import CameraTokens
 
     view = torch.arange(1.0, 16).view(3, 5, 1)
-    cameras = CameraTokens.from_maps([[view]], None, 8)
+    cameras = CameraTokens(view[None, None], (((3, 5),),), 8)
     assert TokenPooling(2)(cameras)[0].flatten().tolist() == [4, 6, 7.5, 11.5, 13.5, 15]
     shuffled = TokenShuffle(2)(cameras)[0]
     assert shuffled[0].tolist() == [1, 2, 6, 7] and shuffled.sum() == view.sum()

@@ -41,9 +41,23 @@ class ActionTokenizer(nn.Module):
         cls, trajectories: Tensor, dim: int = 32, bins: int = 256, tail: float = 0.0
     ) -> "ActionTokenizer":
         """Ranges from data. `tail=0.01` spans the 1st to the 99th percentile, as OpenVLA does."""
+        if trajectories.ndim < 2 or not trajectories.numel() or not trajectories.isfinite().all():
+            raise InputError(
+                f"fit takes finite trajectories [..., steps, D], not {list(trajectories.shape)}."
+            )
+        if not 0 <= tail < 0.5:
+            raise InputError(f"tail is the share that is left out at each end, 0 to under 0.5, not {tail}.")
         ordered = trajectories.flatten(0, -2).float().sort(0).values
         skipped = int(tail * len(ordered))
-        return cls(dim, bins, ordered[skipped].tolist(), ordered[-1 - skipped].tolist())
+        low, high = ordered[skipped].tolist(), ordered[-1 - skipped].tolist()
+        for axis, (least, most) in enumerate(zip(low, high)):
+            if least == most:
+                raise InputError(
+                    f"Axis {axis} of the trajectories never varies from {least:g}"
+                    f"{' between its tails' if skipped else ''}, so it has no range. Leave that axis out, "
+                    "or give ActionTokenizer its low and high."
+                )
+        return cls(dim, bins, low, high)
 
     @property
     def ranges(self) -> Tensor:

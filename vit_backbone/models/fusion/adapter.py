@@ -23,6 +23,7 @@ class TokenAdapter(nn.Module):
         padding: The side on which shorter samples are padded, "right" or "left".
         causal: The streams that the prefix pattern keeps causal; by default "action" or "actions".
         unchanged: Streams that get no projection and no type, such as a language model's own embeddings.
+            The sequence takes their dtype.
         max_length: A longer sequence is refused.
         token_norm: Scale each projected token to this length, such as a `TextEncoder`'s `norm`.
     """
@@ -71,7 +72,7 @@ class TokenAdapter(nn.Module):
                 f"The sequence has {sum(lengths.values())} tokens, past max_length={self.max_length}. "
                 f"Stream {longest!r} has {lengths[longest]}: shorten it, for example with TokenPooling."
             )
-        tokens = torch.cat([self._embed(name, x, real) for name, (x, real) in given.items()], 1)
+        tokens = self._tokens(given)
         mask = torch.cat([real for _, real in given.values()], 1)
         kinds = torch.cat(
             [
@@ -96,6 +97,17 @@ class TokenAdapter(nn.Module):
             slots=dict(zip(given, order.argsort(1).split(list(lengths.values()), 1))),
             causal=causal,
         )
+
+    def _tokens(self, given: dict[str, tuple[Tensor, Tensor]]) -> Tensor:
+        parts = {name: self._embed(name, x, real) for name, (x, real) in given.items()}
+        unchanged = [x for name, x in parts.items() if f"{name}_stream" not in self.types]
+        tokens = torch.cat(list(parts.values()), 1)
+        if torch.is_grad_enabled():
+            # A stream that is left out joins with no tokens. DDP waits for a gradient for every parameter.
+            for name in [name for name in self.inputs if name not in given]:
+                empty = tokens.new_zeros(len(tokens), 0, self.inputs[name])
+                tokens = torch.cat([tokens, self._embed(name, empty, empty[..., 0].bool()).to(tokens)], 1)
+        return tokens.to(unchanged[0].dtype) if unchanged else tokens
 
     def _embed(self, name: str, x: Tensor, real: Tensor) -> Tensor:
         x, key = x.masked_fill(~real[..., None], 0), f"{name}_stream"  # padding may hold NaN
@@ -147,6 +159,7 @@ class TokenAdapter(nn.Module):
         return x.flatten(1, -2), upload(mask.flatten(1), x.device, torch.bool)
 
     def _from_list(self, name: str, samples: Sequence[Tensor | None], like: Tensor) -> tuple[Tensor, Tensor]:
+        like = next((x for x in samples if isinstance(x, Tensor)), like)
         rows = [like.new_zeros(0, self.inputs[name]) if x is None else x for x in samples]
         if not rows:
             raise InputError(f"Stream {name!r} is an empty list. Give a tensor or None for each sample.")

@@ -1,7 +1,6 @@
 """Training a language model to answer with action tokens, and getting its answer."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from .actions import ActionTokenizer
 from .adapter import Stream, TokenAdapter
+from .language import Reading, in_eval_mode
 from .sequence import TokenSequence
 
 Streams = Mapping[str, Stream | None]
@@ -21,7 +21,8 @@ class ActionDecoder(nn.Module):
     """An output layer over the action ids alone, so that a language model can answer nothing else.
 
     The language model is an argument of each call and no part of this module, so the state dict stays
-    small when it is frozen. It is a causal model of transformers, with or without its text head.
+    small when it is frozen. It is a causal model of transformers, with or without its text head,
+    or peft's wrapper of one.
 
     Args:
         adapter: It has the language model's width. Its last stream is the actions, at the tokenizer's width.
@@ -48,7 +49,8 @@ class ActionDecoder(nn.Module):
     def logits(self, model: Any, prompt: Streams, ids: Tensor, masks: Masks = None) -> Tensor:
         """[batch, n, bins]: the scores of each of `ids` [batch, n], from the prompt and the ids before it."""
         sequence = self._join(prompt, masks, self.tokenizer.embed(ids))
-        hidden, _ = _run(model, sequence.tokens, sequence.mask, sequence.position_ids, use_cache=False)
+        answer = torch.zeros_like(sequence.mask).scatter(1, sequence.slots[self.stream], True)
+        hidden = Reading(model, keep_cache=False).start(sequence.tokens, sequence.mask, answer)
         before = sequence.slots[self.stream][..., None] - 1
         return self._scores(hidden.gather(1, before.expand(-1, -1, hidden.shape[2])), first=0)
 
@@ -87,21 +89,16 @@ class ActionDecoder(nn.Module):
         # Padding goes to the left: after the prompt, it would use up a model's sliding window.
         mask, order = sequence.mask.to(torch.uint8).sort(dim=1, stable=True)
         tokens = sequence.tokens.gather(1, order[..., None].expand_as(sequence.tokens))
-        with _in_eval_mode(model):
-            return self.tokenizer.decode(self._greedy_ids(model, tokens, mask, steps))
+        with in_eval_mode(model):
+            return self.tokenizer.decode(self._greedy_ids(model, tokens, mask.bool(), steps))
 
     def _greedy_ids(self, model: Any, tokens: Tensor, mask: Tensor, steps: int) -> Tensor:
-        hidden, cache = _run(model, tokens, mask, (mask.cumsum(1) - 1).clamp(min=0), use_cache=True)
+        reading, total = Reading(model, keep_cache=True), steps * self.tokenizer.axes
+        hidden = reading.start(tokens, mask, answer=torch.zeros_like(mask), to_come=total)
         ids = self._scores(hidden[:, -1:], first=0).argmax(-1)
-        for count in range(1, steps * self.tokenizer.axes):
-            token = self.adapter({self.stream: self.tokenizer.embed(ids)[:, -1:]}).tokens
-            position, mask = mask.sum(1, keepdim=True), F.pad(mask, (0, 1), value=1)
-            hidden, cache = _run(model, token, mask, position, use_cache=True, past_key_values=cache)
+        for count in range(1, total):
+            hidden = reading.step(self.adapter({self.stream: self.tokenizer.embed(ids)[:, -1:]}).tokens)
             ids = torch.cat([ids, self._scores(hidden, first=count).argmax(-1)], 1)
-            if cache.get_seq_length() != mask.shape[1]:
-                raise InputError(
-                    "The language model did not keep its cache. Give a causal model of transformers."
-                )
         return ids
 
     def _join(self, prompt: Streams, masks: Masks, actions: Tensor | None = None) -> TokenSequence:
@@ -121,30 +118,3 @@ class ActionDecoder(nn.Module):
         scores = self.head(hidden.to(self.head.weight.dtype)).unflatten(-1, (self.tokenizer.axes, -1))
         places = torch.arange(hidden.shape[1], device=hidden.device)
         return scores[:, places, (places + first) % self.tokenizer.axes].float()
-
-
-@contextmanager
-def _in_eval_mode(model: nn.Module) -> Iterator[None]:
-    """In training mode, dropout would be on, and gradient checkpointing would turn the cache off."""
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-
-
-def _run(model: Any, tokens: Tensor, mask: Tensor, positions: Tensor, **options: Any) -> tuple[Tensor, Any]:
-    """The last layer's states, and the cache. The scores of the text vocabulary are not needed."""
-    table = model.get_input_embeddings().weight
-    if table.shape[1] != tokens.shape[2]:
-        raise InputError(f"The language model has width {table.shape[1]}. Give the TokenAdapter that dim.")
-    out = model.base_model(
-        inputs_embeds=tokens.to(table.dtype),
-        attention_mask=mask.long(),
-        position_ids=positions,
-        output_hidden_states=True,
-        **options,
-    )
-    return out.hidden_states[-1], out.past_key_values

@@ -1,7 +1,9 @@
 """What a car knows, as tokens: the driving command, a route, and its own motion."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +17,8 @@ _WAVELENGTHS = (4.0, 16.0, 64.0, 256.0, 1024.0)  # of a route's metres, and of i
 class CommandEncoder(nn.Module):
     """One command a sample, by name or code, to [batch, 1, dim].
 
-    The commands are "right" (0), "left" (1) and "straight" (2).
+    The commands are "right" (0), "left" (1) and "straight" (2). A tensor of floats or bools, or one of
+    several axes, holds one-hot vectors of three, as VAD's `gt_ego_fut_cmd` does.
 
     Args:
         dim: The token's width.
@@ -26,16 +29,24 @@ class CommandEncoder(nn.Module):
         self.embedding = nn.Embedding(len(COMMANDS), dim)
 
     def forward(self, commands: str | Sequence[str | int] | Tensor) -> Tensor:
-        given = commands.tolist() if isinstance(commands, Tensor) else commands
-        codes = [_code(command) for command in ([given] if isinstance(given, str | int) else given)]
+        given = commands.tolist() if isinstance(commands, Tensor | np.ndarray | np.generic) else commands
+        given = [given] if isinstance(given, str | int | float) else list(given)
+        if given and all(isinstance(value, float | bool) for value in given):
+            given = [given]  # codes are whole numbers, so this is a single one-hot vector
+        codes = [_code(command) for command in given]
         return self.embedding(upload(codes, self.embedding.weight.device))[:, None]
 
 
-def _code(command: str | int) -> int:
+def _code(command: Any) -> int:
+    values = np.ravel(command.tolist() if isinstance(command, Tensor) else command).tolist()
     for code, name in enumerate(COMMANDS):
-        if command in (code, name):
+        one_hot = [other == name for other in COMMANDS]
+        if values in ([name], one_hot) or (values == [code] and type(values[0]) is int):
             return code
-    raise InputError(f"Unknown navigation command {command!r}. Use right (0), left (1) or straight (2).")
+    raise InputError(
+        f"Unknown navigation command {command!r}. Use right (0), left (1) or straight (2): by name, as an "
+        "integer, or as a one-hot vector of three."
+    )
 
 
 class _NumberEncoder(nn.Module):
@@ -43,11 +54,15 @@ class _NumberEncoder(nn.Module):
 
     def __init__(self, features: int, dim: int) -> None:
         super().__init__()
+        self.features = features
         self.mlp = nn.Sequential(nn.Linear(features, dim), nn.GELU(), nn.Linear(dim, dim))
 
     def forward(self, values: Tensor | Sequence[Tensor | None]) -> Tensor | list[Tensor | None]:
         if isinstance(values, Tensor):
             return self._encode(values)
+        if all(sample is None for sample in values):
+            # No tokens, yet through the layers: DDP waits for a gradient for every parameter.
+            return list(self.mlp(next(self.parameters()).new_zeros(len(values), 0, self.features)))
         return [
             None if sample is None else self._encode(torch.as_tensor(sample)[None])[0] for sample in values
         ]

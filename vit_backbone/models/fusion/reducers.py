@@ -1,4 +1,4 @@
-"""Fewer visual tokens. Each module turns `CameraTokens` into a stream for the adapter."""
+"""Fewer visual tokens. Each module turns `CameraTokens`, or a `ViT`'s output, into a stream."""
 
 from dataclasses import replace
 
@@ -8,10 +8,24 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ...errors import InputError
+from ...vit.tokens import Tokens
 from ..bev.cross_attention import BEVCrossAttention
 from ..bev.deformable import feed_forward
 from ..bev.grid import BEVGrid
 from ..cameras.tokens import CameraTokens
+
+
+def _camera_tokens(given: CameraTokens | Tokens) -> CameraTokens:
+    if isinstance(given, CameraTokens):
+        return given
+    if not isinstance(given, Tokens):
+        raise InputError(
+            f"Give the whole output of a ViT or a MultiCameraEncoder, not a {type(given).__name__}, which "
+            "does not say how the tokens lie in their images."
+        )
+    maps = given.patches.unflatten(-2, given.grid)
+    maps = maps if maps.ndim == 5 else maps[:, None]
+    return CameraTokens(maps, ((given.grid,) * maps.shape[1],) * len(maps), stride=1)  # no pixels are known
 
 
 class TokenPooling(nn.Module):
@@ -27,9 +41,9 @@ class TokenPooling(nn.Module):
             raise InputError(f"size must be 1 or more, not {size}.")
         self.size = size
 
-    def forward(self, cameras: CameraTokens) -> list[Tensor]:
+    def forward(self, cameras: CameraTokens | Tokens) -> list[Tensor]:
         """Each sample's tokens, [length, width]."""
-        reduced = self._reduced(cameras)
+        reduced = self._reduced(_camera_tokens(cameras))
         return [tokens[:length] for tokens, length in zip(reduced.tokens, reduced.lengths)]
 
     def _reduced(self, cameras: CameraTokens) -> CameraTokens:
@@ -81,8 +95,9 @@ class TokenResampler(nn.Module):
         )
         self.feed_forwards = nn.ModuleList(feed_forward(dim) for _ in range(layers))
 
-    def forward(self, cameras: CameraTokens) -> Tensor:
+    def forward(self, cameras: CameraTokens | Tokens) -> Tensor:
         """Returns [batch, tokens, dim]."""
+        cameras = _camera_tokens(cameras)
         keys, padding = (
             cameras.features.flatten(1, 3),
             ~cameras.real.flatten(1) if cameras.is_padded else None,
@@ -112,4 +127,4 @@ class BEVTokens(nn.Module):
 
     def forward(self, cameras: CameraTokens) -> Tensor:
         """Returns [batch, cells, dim]. The tokens need calibration."""
-        return self.attention(cameras).flatten(2).transpose(1, 2)
+        return self.attention(_camera_tokens(cameras)).flatten(2).transpose(1, 2)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ...errors import InputError
+from .language import import_transformers
 
 
 class TextEncoder(nn.Module):
@@ -24,13 +25,12 @@ class TextEncoder(nn.Module):
 
     @classmethod
     def from_pretrained(cls, pretrained: str) -> "TextEncoder":
+        library = import_transformers()
         try:
-            from transformers import AutoModel, AutoTokenizer
-        except ImportError as error:
-            raise InputError("Text needs transformers. Run: pip install transformers") from error
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(pretrained, trust_remote_code=False)
-            model = AutoModel.from_pretrained(pretrained, trust_remote_code=False, use_safetensors=True)
+            tokenizer = library.AutoTokenizer.from_pretrained(pretrained, trust_remote_code=False)
+            model = library.AutoModel.from_pretrained(
+                pretrained, trust_remote_code=False, use_safetensors=True
+            )
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot load the language model {pretrained!r}: {error}"[:400]) from error
         return cls(tokenizer, model.get_input_embeddings())
@@ -38,7 +38,10 @@ class TextEncoder(nn.Module):
     @property
     def norm(self) -> float:
         """The median length of a word's embedding, for `TokenAdapter`'s `token_norm`."""
-        return float(self.embedding.weight.detach().float().norm(dim=1).median())
+        words = torch.arange(len(self.embedding.weight), device=self.embedding.weight.device)
+        with torch.no_grad():  # through the layer, because Gemma's scales the rows of its table
+            lengths = [self.embedding(part).float().norm(dim=1) for part in words.split(4096)]
+        return float(torch.cat(lengths).median())
 
     def ids(self, text: str, *, special_tokens: bool = False) -> Tensor:
         """With `special_tokens`, a spelling such as "<|im_end|>" is that token; without, it is text."""
@@ -50,8 +53,11 @@ class TextEncoder(nn.Module):
     def forward(
         self, texts: str | Sequence[str | None], *, special_tokens: bool = False
     ) -> list[Tensor | None]:
-        """[length, dim] for each sample."""
+        """[length, dim] or None for each sample. In a batch without any text, each gets no tokens."""
+        texts = [texts] if isinstance(texts, str) else texts
+        if all(text is None for text in texts):  # so the table has a gradient, and the stream a dtype
+            texts = [""] * len(texts)
         return [
             None if text is None else self.embedding(self.ids(text, special_tokens=special_tokens))
-            for text in ([texts] if isinstance(texts, str) else texts)
+            for text in texts
         ]
