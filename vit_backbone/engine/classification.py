@@ -20,12 +20,21 @@ from ..models.classifier import Classifier
 from ..tensors import upload
 from ..vit.images import fit_image
 from ..vit.model import DEFAULT_WEIGHTS
+from .configs import kind, walk
 
 
 @DATASETS.register_module()
 class ClassFolders(torch.utils.data.Dataset):
-    def __init__(self, root: str, split: str, flip: bool = False) -> None:
-        classes, self.items, held_out = read_class_folders(root, split)
+    """`classes` are a trained model's, in its order. Folders are matched to them by name."""
+
+    def __init__(
+        self, root: str, split: str, flip: bool = False, classes: Sequence[str] | None = None
+    ) -> None:
+        found, items, held_out = read_class_folders(root, split)
+        classes = list(classes or found)
+        if not set(found) <= set(classes):
+            raise InputError(f"{root} has the classes {found}, and the model only {classes}. Rename them.")
+        self.items = [(path, classes.index(found[label])) for path, label in items]
         note = (
             ". A fifth of each class is held out; to score a whole folder, use split=all" if held_out else ""
         )
@@ -92,13 +101,20 @@ class ClassAccuracy(BaseMetric):
 
 
 def use_class_folders(cfg: Config, root: str, trained: list[str] | None) -> None:
-    """Point a classification config at a folder. Its classes must be any `trained` ones."""
-    classes, known = read_class_folders(root, "train")[0], trained or cfg.model.get("classes")
-    if known and list(known) != classes:
-        raise InputError(
-            f"{root} has the classes {classes}, and the model {known}. Give it a folder for each."
-        )
-    cfg.model.classes = classes
-    for name in ("train", "val", "test"):
-        if loader := cfg.get(f"{name}_dataloader"):
-            loader.dataset.root = root
+    """Point a classification config at a folder. Any `trained` classes keep their order."""
+    for dataset in _class_folders(cfg):
+        dataset["root"] = root
+    use_trained_classes(cfg, trained or cfg.model.get("classes") or read_class_folders(root, "train")[0])
+
+
+def use_trained_classes(cfg: Config, classes: Sequence[str] | None) -> None:
+    """Give the model these classes, and number the labels of each `ClassFolders` as they do, by name."""
+    if classes:
+        cfg.model.classes = list(classes)
+        for dataset in _class_folders(cfg):
+            dataset["classes"] = list(classes)
+
+
+def _class_folders(cfg: Config) -> list[dict]:
+    loaders = [cfg.get(f"{split}_dataloader") for split in ("train", "val", "test")]
+    return [node for _, node in walk(loaders) if kind(node) == "ClassFolders"]

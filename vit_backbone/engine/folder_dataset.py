@@ -123,10 +123,10 @@ def _ignore_regions(model: dict) -> None:
         print_log(message, "current", logging.WARNING)
 
 
-def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[dict]:
+def _point_at(dataset: dict, root: str, split: str) -> list[dict]:
     """Replace the dataset inside any wrappers, which repeat or mix it. Returns the last pipeline to run."""
     if "dataset" in dataset:
-        inner = _point_at(dataset["dataset"], root, split, classes)
+        inner = _point_at(dataset["dataset"], root, split)
         return dataset.get("pipeline", inner)
     if "pipeline" not in dataset:
         raise InputError(
@@ -136,7 +136,7 @@ def _point_at(dataset: dict, root: str, split: str, classes: list[str]) -> list[
         for key in set(dataset) - {"pipeline"}:
             del dataset[key]
         dataset.update(type="DetectionFolder", split=split)
-    dataset.update(root=root, metainfo={"classes": classes})
+    dataset["root"] = root
     return dataset["pipeline"]
 
 
@@ -154,7 +154,7 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
     for split in ("train", "val", "test"):
         if (loader := cfg.get(f"{split}_dataloader")) is None:
             continue
-        pack = _point_at(loader.dataset, root, split, classes)[-1]
+        pack = _point_at(loader.dataset, root, split)[-1]
         if split != "train":
             keys = (
                 "img_id",
@@ -174,11 +174,23 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
             cfg[f"{split}_evaluator"] = {"type": "FolderMetric", "metric": metric, "classwise": True, **kept}
     if train.counts["ignored regions"]:
         _ignore_regions(cfg.model)
+    if any(node.get("num_stuff_classes") or kind(node) == "FusedSemanticHead" for _, node in walk(cfg.model)):
+        raise InputError("--data gives boxes and instance masks, and this config also needs stuff labels.")
+    use_trained_classes(cfg, classes)
+
+
+def use_trained_classes(cfg: Config, classes: Sequence[str] | None) -> None:
+    """Number the labels of each `DetectionFolder` as `classes` does, by name, and size the heads for them.
+
+    A config with only other kinds of dataset is left alone: those number their classes themselves.
+    """
+    loaders = [cfg.get(f"{split}_dataloader") for split in ("train", "val", "test")]
+    folders = [node for _, node in walk(loaders) if kind(node) == "DetectionFolder"]
+    if not classes or not folders:
+        return
+    for folder in folders:
+        folder["metainfo"] = {"classes": list(classes)}
     for _, node in walk(cfg.model):
-        if node.get("num_stuff_classes") or kind(node) == "FusedSemanticHead":
-            raise InputError(
-                "--data gives boxes and instance masks, and this config also needs stuff labels."
-            )
         if "num_things_classes" in node:  # the last weight is the background's
             node["num_things_classes"] = len(classes)
             if weights := node.get("loss_cls", {}).get("class_weight"):
