@@ -23,3 +23,13 @@ def tiny_vlm(kind, tower=None, text=None, **more):
     more |= {"paligemma": {"projection_dim": 32}, "gemma3": {"mm_tokens_per_image": 4}}.get(kind, {})
     config = tf.AutoConfig.for_model(kind, vision_config=tower, text_config=text, **more)
     return scramble(tf.AutoModelForImageTextToText.from_config(config))
+
+
+def save_tiny_smolvlm(folder):
+    """With the real model's tokenizer and template, and tiles of 64 pixels, which make 16 tokens."""
+    sizes = dict(size={"longest_edge": 128}, max_image_size={"longest_edge": 64}, image_seq_len=16)
+    tf.AutoProcessor.from_pretrained(SMOLVLM, **sizes).save_pretrained(folder)
+    text = dict(vocab_size=49280, max_position_embeddings=8192)
+    model = tiny_vlm("idefics3", {"image_size": 64}, text, image_token_id=49190, scale_factor=2)
+    model.save_pretrained(folder)
+    return str(folder)

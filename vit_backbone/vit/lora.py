@@ -37,7 +37,8 @@ class LoRA:
         return self.alpha / self.rank
 
 
-def add_adapters(blocks: nn.Module, lora: LoRA) -> None:
+def add_adapters(blocks: nn.Module, lora: LoRA, layers: Sequence[str] = ()) -> None:
+    """`layers` are for a model that is no ViT, and so has other names than `lora.layers`."""
     try:
         from peft import LoraConfig, inject_adapter_in_model
     except ImportError as error:
@@ -46,7 +47,7 @@ def add_adapters(blocks: nn.Module, lora: LoRA) -> None:
         r=lora.rank,
         lora_alpha=lora.alpha,  # type: ignore[arg-type]
         lora_dropout=lora.dropout,
-        target_modules=list(lora.layers),
+        target_modules=list(layers or lora.layers),
     )
     inject_adapter_in_model(config, blocks)
 
