@@ -17,10 +17,22 @@ ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
+def with_compiled_ops(python, folder, function):
+    command = [python, op_cases.__file__, folder / "compiled.npz", function]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    return np.load(folder / "compiled.npz")
+
+
+def test_every_kind_of_op_takes_bfloat16(classic_python, tmp_path):
+    compiled = with_compiled_ops(classic_python, tmp_path, "bfloat16_errors")
+    assert len(compiled) == 8
+    for name, error in [*compiled.items(), *op_cases.bfloat16_errors().items()]:
+        assert 0 < error < 0.02, name
+
+
 def test_values_and_gradients_match_compiled_mmcv(classic_python, tmp_path):
     assert ops.active()
-    subprocess.run([classic_python, op_cases.__file__, tmp_path / "compiled.npz"], check=True)
-    compiled, ours = np.load(tmp_path / "compiled.npz"), op_cases.run_cases()
+    compiled, ours = with_compiled_ops(classic_python, tmp_path, "run_cases"), op_cases.run_cases()
     assert set(compiled) == set(ours)
     for name, value in ours.items():
         np.testing.assert_allclose(value, compiled[name], atol=1e-4, rtol=1e-4, err_msg=name)
@@ -44,8 +56,9 @@ def test_the_package_trains_on_compiled_ops_in_the_classic_stack(classic_python,
         "model.train_cfg.rcnn.sampler.num=8",
         "model.test_cfg.rpn.max_per_img=8",
     ]
+    data = write_coco(tmp_path / "coco", 1)
     assert "coco/bbox_mAP" in run(
-        "train", "vit.py", "--data", write_coco(tmp_path / "coco", 1), "--cfg-options", *options
+        "train", "vit.py", "--data", data, "--amp", "bf16", "--cfg-options", *options
     )
 
 
@@ -116,10 +129,10 @@ def test_roi_align_without_boxes_and_through_torchvision(monkeypatch):
 
 
 def test_an_op_with_no_fallback_is_named():
-    from mmcv.ops import box_iou_rotated
+    from mmcv.ops import box_iou_quadri
 
-    with pytest.raises(NotImplementedError, match="'box_iou_rotated'"):
-        box_iou_rotated(torch.ones(1, 5), torch.ones(1, 5))
+    with pytest.raises(NotImplementedError, match="'box_iou_quadri'"):
+        box_iou_quadri(torch.ones(1, 8), torch.ones(1, 8))
 
 
 def test_a_plain_import_patches_nothing():

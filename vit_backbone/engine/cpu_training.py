@@ -1,11 +1,6 @@
 """What makes a training step quicker on a CPU, without changing what it computes."""
 
-import ctypes
-import platform
-
 import torch
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for the settings of mallopt
 
 
 def fuse_adam(optimiser: torch.optim.Optimizer) -> None:
@@ -20,11 +15,3 @@ def fuse_adam(optimiser: torch.optim.Optimizer) -> None:
 
 def _suits_fused_kernel(weight: torch.Tensor) -> bool:
     return weight.device.type == "cpu" and weight.dtype == torch.float32 and weight.is_contiguous()
-
-
-def keep_freed_memory() -> None:
-    """glibc hands a step's activations back to the system, and the next step faults every page in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
-        libc.mallopt(_TRIM_THRESHOLD, 2**30)

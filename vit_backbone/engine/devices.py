@@ -12,12 +12,17 @@ from mmengine.registry import OPTIM_WRAPPERS
 from mmengine.runner import Runner
 
 from ..errors import InputError
-from .cpu_training import fuse_adam, keep_freed_memory
+from .cpu_training import fuse_adam
+from .ops import allow_bfloat16
 
 
 @OPTIM_WRAPPERS.register_module()
 class BFloat16OptimWrapper(OptimWrapper):
     """Computes the loss under bfloat16 autocast, on a GPU or a CPU. Its range needs no loss scaling."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        allow_bfloat16()
 
     @contextmanager
     def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
@@ -54,11 +59,6 @@ class DeviceRunner(Runner):
         for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
             fuse_adam(wrapper.optimizer)
         return built
-
-    def train(self) -> torch.nn.Module:
-        if not torch.cuda.is_available():
-            keep_freed_memory()
-        return super().train()
 
     def resume(self, filename: str, *args: Any, map_location: Any = "cpu", **kwargs: Any) -> None:
         """Loaded onto a GPU, the optimiser's step counts stay there, and each is read back every step."""

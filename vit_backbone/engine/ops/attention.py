@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...geometry.interpolation import surrounding_cells
-from ...tensors import widened
 from .gradients import add_gradients
 
 __all__ = ["ms_deform_attn_backward", "ms_deform_attn_forward"]
@@ -25,17 +24,17 @@ def ms_deform_attn_forward(
         im2col_step: Only the compiled kernel needs it.
     """
     (batch, length, heads, width), device = value.shape, value.device
-    (x, y), (rows, columns) = widened(locations).unbind(-1), shapes[:, None].unbind(-1)
+    (x, y), (rows, columns) = locations.unbind(-1), shapes[:, None].unbind(-1)
     cells, shares = surrounding_cells((y * rows - 0.5, x * columns - 0.5), (rows, columns))
     first = starts + length * torch.arange(batch, device=device)[:, None, None, None]
     first = first * heads + torch.arange(heads, device=device)[:, None]
     read = F.embedding_bag(
         (cells * heads + first[..., None, None]).flatten(3).flatten(0, 2),
-        widened(value).reshape(-1, width),
+        value.reshape(-1, width),
         mode="sum",
         per_sample_weights=(shares * weights[..., None]).flatten(3).flatten(0, 2),
     )
-    return read.view(batch, -1, heads * width).to(value.dtype)
+    return read.view(batch, -1, heads * width)
 
 
 def ms_deform_attn_backward(
@@ -53,14 +52,4 @@ def ms_deform_attn_backward(
         [value, locations, weights],
         grad_output,
         gradients,
-    )
-
-
-def keep_locations_precise() -> None:
-    """mmcv rounds the locations to the dtype of the values. In bfloat16 that moves them by part of a cell."""
-    from mmcv.ops.multi_scale_deform_attn import MultiScaleDeformableAttnFunction
-
-    apply = MultiScaleDeformableAttnFunction.apply
-    MultiScaleDeformableAttnFunction.apply = staticmethod(
-        lambda value, *others: apply(widened(value), *others).to(value.dtype)
     )

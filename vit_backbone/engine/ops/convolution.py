@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import deform_conv2d
 
-from ...tensors import full_precision, widened
 from .gradients import add_gradients
 
 __all__ = [
@@ -22,15 +21,8 @@ __all__ = [
 
 
 def _convolve(x: Tensor, offset: Tensor, weight: Tensor, *options: Any) -> Tensor:
-    """torchvision's kernel crashes the process on a NaN offset, which a diverging model makes.
-
-    It has no bfloat16 version, and in float16 it rounds the sampling positions.
-    """
-    x, offset, weight, *rest = (
-        widened(a) if isinstance(a, Tensor) else a for a in (x, offset, weight, *options)
-    )
-    with full_precision(x.device):
-        out = deform_conv2d(x, offset.nan_to_num(0, 0, 0), weight, None, *rest)
+    """torchvision's kernel crashes the process on a NaN offset, which a diverging model makes."""
+    out = deform_conv2d(x, offset.nan_to_num(0, 0, 0), weight, None, *options)
     return torch.where(offset.isfinite().all(1, keepdim=True), out, torch.nan)
 
 

@@ -11,7 +11,6 @@ __all__ = ["sigmoid_focal_loss_backward", "sigmoid_focal_loss_forward"]
 
 def _loss(logits: Tensor, target: Tensor, weight: Tensor, gamma: float, alpha: float) -> Tensor:
     """A target equal to the number of classes is background."""
-    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     positive = target[:, None] == torch.arange(logits.shape[1], device=target.device)
     loss = sigmoid_focal_loss(logits, positive.to(logits), alpha, gamma)
     return loss * weight[target, None] if weight.numel() else loss

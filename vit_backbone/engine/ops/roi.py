@@ -11,7 +11,6 @@ import torchvision  # noqa: F401  (registers torch.ops.torchvision)
 from torch import Tensor
 
 from ... import internals
-from ...tensors import widened
 from . import MissingOpError
 
 __all__ = ["roi_align_backward", "roi_align_forward"]
@@ -71,7 +70,6 @@ def _is_plain_cpu(rois: Tensor) -> bool:
 def roi_align_forward(
     features: Tensor, rois: Tensor, output: Tensor, argmax_y: Tensor, argmax_x: Tensor, **options: Any
 ) -> None:
-    features = widened(features)
     rois = rois.to(features)
     if _is_plain_cpu(rois):
         _multiply(*_matrix(rois, features.shape[2], features.shape[3], options), features, output)
@@ -81,9 +79,8 @@ def roi_align_forward(
 
 
 def roi_align_backward(
-    grad_output: Tensor, rois: Tensor, argmax_y: Tensor, argmax_x: Tensor, grad_input: Tensor, **options: Any
+    grad: Tensor, rois: Tensor, argmax_y: Tensor, argmax_x: Tensor, grad_input: Tensor, **options: Any
 ) -> None:
-    grad = widened(grad_output)
     rois = rois.to(grad)
     if _is_plain_cpu(rois):
         bins, cells, weights = _matrix(rois, grad_input.shape[2], grad_input.shape[3], options)
