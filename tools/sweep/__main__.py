@@ -27,7 +27,7 @@ from vit_backbone.engine.swap import swap
 from vit_backbone.engine.swap.stages import Stages, stages_of
 from vit_backbone.vit.model import DEFAULT_WEIGHTS
 
-from .trials import shrink, trial
+from .trials import PASS, shrink, trial
 
 _NOT_TRIED = "not tried"
 _CONFIGS_A_WORKER = 40  # then a new one starts, since built models leave memory behind
@@ -75,7 +75,7 @@ def sweep_one(name: str, args: argparse.Namespace) -> dict[str, str]:
             vit = outcome(load_config(f"{scratch}/vit.py", imports=False), args)
         except InputError as error:
             vit = "refused:" + str(error).partition(".py:")[2][:150]
-        if args.quick and vit.startswith("pass"):
+        if args.quick and vit == PASS:
             return {"config": name, "original": _NOT_TRIED, "vit": vit}
         try:
             original = load_config(config, imports=False)
@@ -90,10 +90,9 @@ def report(rows: list[dict[str, str]]) -> None:
     left_out = Counter(row["left out"] for row in rows if "left out" in row)
     print(f"{len(rows)} config files. Left out: {dict(left_out)}.")
     rows = [row for row in rows if "vit" in row]
-    passed = Counter(row["vit"] for row in rows if row["vit"].startswith("pass"))
-    failed = [row for row in rows if not row["vit"].startswith("pass")]
-    ours = [row for row in failed if row["original"].startswith("pass")]
-    print(f"{len(rows)} tried, and {passed.total()} pass with the ViT: {dict(passed)}.")
+    failed = [row for row in rows if row["vit"] != PASS]
+    ours = [row for row in failed if row["original"] == PASS]
+    print(f"{len(rows)} tried: {len(rows) - len(failed)} pass whole with the ViT, loss and prediction.")
     print(f"In {len(failed) - len(ours)} the original fails too, and in {len(ours)} the ViT alone.")
     causes: dict[tuple[str, str], Counter] = defaultdict(Counter)
     for row in failed:

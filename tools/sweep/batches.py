@@ -70,3 +70,32 @@ def monocular_batch(model: dict) -> dict[str, Any]:
         depths=torch.tensor([10.0]),
     )
     return {"inputs": {"img": [torch.randint(256, (3, side, side)).byte()]}, "data_samples": [sample]}
+
+
+def scene_batch(model: dict) -> dict[str, Any]:
+    """One box, 3 m ahead, for models that place the image in 3D. With points for a lidar branch."""
+    from mmdet3d.structures import DepthInstance3DBoxes, Det3DDataSample, LiDARInstance3DBoxes, PointData
+
+    indoors = model.get("coord_type") == "DEPTH" or kind(model) == "ImVoteNet"
+    side, views = 128, 2 if kind(model) == "MultiViewDfM" else 0
+    camera = np.array([[100.0, 0, 64, 0], [0, 100, 64, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    if indoors:  # y is forward
+        boxes, centre = DepthInstance3DBoxes, torch.tensor([0.0, 3, 0])
+        about: dict[str, Any] = {"depth2img": camera[:3, :3] @ np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]])}
+    else:  # x is forward
+        boxes, centre = LiDARInstance3DBoxes, torch.tensor([3.0, 0, 0])
+        pose = np.array([[0.0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
+        about = {"lidar2img": camera @ pose}
+        if views:
+            about = {"lidar2cam": [pose] * views, "ori_cam2img": [camera] * views, "num_ref_frames": 0}
+    about |= {"num_views": views} if views else {"scale_factor": (1.0, 1.0)}
+    sizes = {"img_shape": (side, side), "ori_shape": (side, side)}
+    sample, label = Det3DDataSample(metainfo=about | sizes | {"box_type_3d": boxes}), torch.zeros(1).long()
+    sample.gt_instances = InstanceData(bboxes=torch.tensor([[34.0, 34, 94, 94]]), labels=label)
+    box = torch.cat([centre, torch.tensor([3.9, 1.6, 1.6, 0.1])])[None]
+    sample.gt_instances_3d = InstanceData(bboxes_3d=boxes(box, origin=(0.5, 0.5, 0.5)), labels_3d=label)
+    sample.gt_pts_seg = PointData()
+    inputs = {"img": [torch.randint(256, (views, 3, side, side) if views else (3, side, side)).byte()]}
+    if "pts_backbone" in model:
+        inputs["points"] = [torch.cat([centre + 2 * torch.rand(2500, 3) - 1, torch.rand(2500, 1)], 1)]
+    return {"inputs": inputs, "data_samples": [sample]}

@@ -10,12 +10,10 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 
 from vit_backbone.engine.configs import kind, locate_config, walk
-from vit_backbone.engine.ops import MissingOpError
-from vit_backbone.engine.swap.model import find_slots
 
 from . import batches
 
-PASS, WITHOUT_PREDICTION, BRANCH_ALONE = "pass", "pass without prediction", "pass with the image branch alone"
+PASS = "pass"
 _CUTS = {"max_per_img": 8, "nms_pre": 50, "nms_post": 8, "max_num": 8, "num_points": 64, "max_per_image": 8}
 
 
@@ -42,22 +40,51 @@ def shrink(model: dict) -> dict:
         if "class_weight" not in repr(model):
             for _, node in walk(model):
                 node.update({"num_classes": 3} if "num_classes" in node else {})
+    if kind(model.get("data_preprocessor", {})) == "Det3DDataPreprocessor":
+        _shrink_3d(model)
     return model
 
 
+def _shrink_3d(model: dict) -> None:
+    """Voxels four times as wide. No score threshold, or an untrained head would leave NMS nothing to do."""
+    for path, node in walk(model):
+        if "test_cfg" in path and "score_thr" in node:
+            node["score_thr"] = 0
+        if "voxel_size" in node:
+            node["voxel_size"] = [4 * size for size in node["voxel_size"][:2]] + [*node["voxel_size"][2:]]
+        for key, ground in (("n_voxels", (0, 1)), ("grid_size", (0, 1)), ("sparse_shape", (1, 2))):
+            if key in node:
+                node[key] = [count // 4 if axis in ground else count for axis, count in enumerate(node[key])]
+    if model.get("coord_type") == "DEPTH":  # the indoor neck halves each side twice
+        model["n_voxels"] = [12, 12, 8]
+
+
 def trial(model: dict, optimiser: dict | None, scope: str) -> str:
-    """Returns how much of the model could be tried. Raises if it fails."""
+    """Returns PASS, or raises."""
     init_default_scope(scope)
     MessageHub.get_current_instance().update_info_dict({"iter": 0, "epoch": 0, "max_iters": 10})
     torch.manual_seed(0)
+    built, batch = _build(model, optimiser), _batch_for(model)
+    loss = built.parse_losses(built(**built.data_preprocessor(batch(model), True), mode="loss"))[0]
+    if not loss.isfinite():
+        raise FloatingPointError("the loss is not finite")
+    loss.backward()
+    backbone = (
+        "img_backbone" if "img_backbone" in model and not model.get("freeze_img_branch") else "backbone"
+    )
+    if not any(backbone in name and p.grad is not None for name, p in built.named_parameters()):
+        raise RuntimeError("no gradient reached the backbone")
+    built.eval()
+    with torch.no_grad():
+        built.test_step(batch(model))
+    return PASS
+
+
+def _batch_for(model: dict) -> Callable[[dict], dict[str, Any]]:
     preprocessor = kind(model.get("data_preprocessor", {}))
-    if preprocessor == "SegDataPreProcessor":
-        return _whole(model, optimiser, batches.segmentation_batch)
-    if scope != "mmdet3d" or preprocessor == "DetDataPreprocessor":
-        return _whole(model, optimiser, batches.detection_batch)
-    if "Mono3D" in kind(model):
-        return _whole(model, optimiser, batches.monocular_batch, may_lack_ops=True)
-    return _image_branch(model, optimiser)
+    if preprocessor == "Det3DDataPreprocessor":
+        return batches.monocular_batch if "Mono3D" in kind(model) else batches.scene_batch
+    return batches.segmentation_batch if preprocessor == "SegDataPreProcessor" else batches.detection_batch
 
 
 def _build(model: dict, optimiser: dict | None) -> Any:
@@ -68,34 +95,3 @@ def _build(model: dict, optimiser: dict | None) -> Any:
         build_optim_wrapper(built, optimiser)
     built.train()  # the distilling detectors return None from this
     return built
-
-
-def _backward(loss: torch.Tensor, built: Any) -> None:
-    if not loss.isfinite():
-        raise FloatingPointError("the loss is not finite")
-    loss.backward()
-    if not any("backbone" in name and p.grad is not None for name, p in built.named_parameters()):
-        raise RuntimeError("no gradient reached the backbone")
-
-
-def _whole(model: dict, optimiser: dict | None, batch: Callable, may_lack_ops: bool = False) -> str:
-    built = _build(model, optimiser)
-    _backward(built.parse_losses(built(**built.data_preprocessor(batch(model), True), mode="loss"))[0], built)
-    built.eval()
-    try:
-        with torch.no_grad():
-            built.test_step(batch(model))
-    except MissingOpError:
-        if not may_lack_ops:
-            raise
-        return WITHOUT_PREDICTION
-    return PASS
-
-
-def _image_branch(model: dict, optimiser: dict | None) -> str:
-    """For models whose voxels, point sampling or 3D overlaps need compiled ops."""
-    built, key = _build(model, optimiser), find_slots({"model": model})[0].key
-    backbone, neck = getattr(built, key), getattr(built, key.replace("backbone", "neck"))
-    maps = neck(backbone.requires_grad_()(torch.randn(1, 3, 128, 128)))
-    _backward(torch.stack([level.mean() for level in maps]).sum(), built)
-    return BRANCH_ALONE
