@@ -31,7 +31,8 @@ def is_capturing() -> bool:
 
 def full_precision(device: torch.device) -> AbstractContextManager:
     """Turns autocast off."""
-    return torch.autocast(device.type, enabled=False) if device.type != "meta" else nullcontext()
+    has_none = device.type == "meta" or (device.type == "mps" and torch.__version__ < "2.5")
+    return nullcontext() if has_none else torch.autocast(device.type, enabled=False)
 
 
 def cpu_autocast_enabled() -> bool:
@@ -47,9 +48,16 @@ def widened(x: Tensor) -> Tensor:
 
 
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """Numbers or a tensor on `device`. Unlike `torch.tensor(..., device=...)`, it does not wait for a GPU."""
+    """Numbers or a tensor on `device`. Unlike `torch.tensor(..., device=...)`, it does not wait for CUDA.
+
+    Apple's MPS has no float64, so it gets float32. It must be waited for: it reads the source after `to` has
+    returned, when that may have been freed.
+    """
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, dtype=dtype)
-    return tensor.to(device, dtype, non_blocking=tensor.device.type == "cpu")
+    kind = torch.device(device).type
+    if kind == "mps" and (dtype or tensor.dtype) == torch.float64:
+        dtype = torch.float32
+    return tensor.to(device, dtype, non_blocking=tensor.device.type == "cpu" and kind == "cuda")
 
 
 def concatenate(pieces: list[Tensor], dim: int) -> Tensor:
