@@ -7,7 +7,7 @@ from helpers import random_frame
 
 from vit_backbone import BEVGrid
 from vit_backbone.geometry.boxes import Boxes
-from vit_backbone.viz import views
+from vit_backbone.viz import lettering, views
 from vit_backbone.viz.canvas import BACKGROUND
 from vit_backbone.viz.overhead import SIDE
 from vit_backbone.viz.sheets import calibration_sheet, detection_sheet
@@ -36,3 +36,22 @@ def test_the_calibration_picture_outlines_ignored_regions():
     np.testing.assert_allclose(
         [columns.min(), rows.min(), columns.max(), rows.max()], [200, 50, 400, 100], atol=2
     )
+
+
+def test_names_stay_distinct_whatever_the_fonts_lack():
+    names = [
+        "细胞",
+        "细菌",
+        "🐟",
+        "🐠",
+        "a\ud800",
+        "a\ud801",
+        "\U0010fffd",
+        "\U0010fffc",
+        "a\0",
+        "a",
+        "é",
+        "e",
+    ]
+    assert len({lettering.render(name).tobytes() for name in names}) == len(names)
+    assert lettering.render("é").shape == lettering.render("e").shape  # a letter, and not its code
