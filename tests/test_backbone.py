@@ -1,4 +1,6 @@
-import warnings
+import zipfile
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from mmengine.model import BaseModule
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, DefaultScope
+from mmengine.runner import load_checkpoint, load_state_dict
 from torch.testing import assert_close
 
 from vit_backbone import InputError, ViT
@@ -17,7 +20,7 @@ from vit_backbone.openmmlab import ViTBackbone
 
 def backbone(patch=14, vit=(), **options):
     fields = dict(width=32, depth=2, heads=2, mlp_width=64, patch=patch, **dict(vit))
-    return ViTBackbone(None, vit=fields, **options)
+    return ViTBackbone(None, vit=fields, **{"conv_branch": None} | options)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +102,8 @@ def test_padding_changes_the_features_only_if_it_is_not_ignored():
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_mixed_precision_with_real_weights(dtype):
-    model, images = ViTBackbone(vit=dict(window=3), out_channels=16, refine=True), torch.randn(1, 3, 70, 100)
+    model = ViTBackbone(vit=dict(window=3), out_channels=16, conv_branch=None, refine=True)
+    images = torch.randn(1, 3, 70, 100)
     with torch.autocast("cpu", dtype), torch.backends.mkldnn.flags(enabled=dtype == torch.bfloat16):
         maps = model(images)
         sum(m.float()[:, 0].mean() for m in maps).backward()
@@ -124,24 +128,69 @@ def test_mistakes_in_a_config_are_named(resnet):
         backbone().load_state_dict(resnet.state_dict(), strict=False)
 
 
-@pytest.mark.parametrize("name, warns", [("r50_fpn", False), ("r50-caffe_fpn", True)])
-def test_contradicting_normalisation_warns(name, warns, tiny_weights):
-    model = load_config(f"mmdet::retinanet/retinanet_{name}_1x_coco.py").model
-    model.backbone = dict(type="ViTBackbone", pretrained=tiny_weights)
-    with warnings.catch_warnings(record=True) as caught, DefaultScope.overwrite_default_scope("mmdet"):
-        warnings.simplefilter("always")
-        MODELS.build(model)
-    messages = [str(w.message) for w in caught if "normalisation" in str(w.message)]
-    assert len(messages) == warns and all("std=[58.395" in m and "bgr_to_rgb=True" in m for m in messages)
+@pytest.mark.parametrize(
+    "stored, built, message",
+    [
+        (dict(), dict(conv_branch={}), "set conv_branch=None in"),
+        (dict(conv_branch={}), dict(), "set conv_branch={}, "),
+        (dict(blocks=(1, 0)), dict(), r"set blocks=\[1, 0\] in"),
+        (dict(out_indices=(1, 2)), dict(), r"out_channels=\[512, 1024\], out_strides=\[8, 16\]"),
+        (dict(conv_branch={}, source_stds=[[1, 1]] * 3), dict(conv_branch={}), r"source_stds=\[\[1, 1\]"),
+        (dict(token_stride=32), dict(), "token_stride"),
+    ],
+)
+def test_mmengine_cannot_load_another_architecture(stored, built, message):
+    state = backbone(**stored).state_dict()
+    with pytest.raises(InputError, match=message):
+        load_state_dict(backbone(**built), state)
+    load_state_dict(backbone(**stored), state, strict=True)
 
 
-def test_a_backbone_that_joins_a_built_model_warns_when_it_first_runs(tiny_weights):
-    with DefaultScope.overwrite_default_scope("mmdet"):
-        config = load_config("mmdet::retinanet/retinanet_r50-caffe_fpn_1x_coco.py").model
-        model = MODELS.build(config | dict(backbone=dict(type="ResNet", depth=18)))
-    model.backbone = ViTBackbone(tiny_weights)
-    with pytest.warns(UserWarning, match="normalisation"):
-        model.extract_feat(torch.randn(1, 3, 64, 64))
+def test_a_released_checkpoint_names_the_keys_that_it_needs(tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name("stored") / "aac188e.zip") as archive:
+        archive.extractall(tmp_path, [n for n in archive.namelist() if n.startswith(("vit/", "runs/branch"))])
+    entry = dict(pretrained=str(tmp_path / "vit"), out_channels=4, out_strides=(4, 16))
+
+    def load(**keys):
+        model = torch.nn.ModuleDict({"backbone": ViTBackbone(**entry, **keys)})
+        load_checkpoint(model, str(tmp_path / "runs/branch_detector/iter_40.pth"))
+        return model.backbone
+
+    with pytest.raises(InputError, match=r"set source_stds=\[\[2.9, 1.4\], .*, token_budget=None in"):
+        load()
+    loaded = load(source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]], token_budget=None)
+    assert loaded.levels[0].standardize[0].steps == 40
+
+
+@pytest.mark.parametrize(
+    "changes, needs",
+    [
+        (dict(), None),
+        (dict(bgr_to_rgb=False), "needs bgr_to_rgb=True, as"),
+        (dict(mean=[127.5] * 3), r"needs mean=\[123.675"),
+        (dict(std=[1, 1, 1]), r"needs std=\[58.395"),
+        (dict(pad_value=114), "needs pad_value=0"),
+    ],
+)
+def test_input_that_contradicts_the_weights_stops_mmengines_training(changes, needs, tiny_weights):
+    def start(**keys):
+        model = load_config("mmdet::retinanet/retinanet_r50_fpn_1x_coco.py").model
+        model.backbone = dict(type="ViTBackbone", pretrained=tiny_weights, conv_branch=None, **keys)
+        model.data_preprocessor.update(changes)
+        with DefaultScope.overwrite_default_scope("mmdet"):
+            wrapper = dict(constructor="ViTLayerDecay", optimizer=dict(type="AdamW", lr=1e-4))
+            build_optim_wrapper(MODELS.build(model), wrapper)
+
+    with pytest.raises(InputError, match=f"{needs}.*check_input=False") if needs else nullcontext():
+        start()
+    start(check_input=False)
+
+
+def test_images_that_were_not_normalised_stop_any_model(tiny_weights):
+    centred = 255 * torch.rand(1, 3, 64, 64) - 115
+    with pytest.raises(InputError, match="not normalised.*check_input=False"):
+        ViTBackbone(tiny_weights)(centred)
+    assert len(ViTBackbone(tiny_weights, check_input=False)(centred)) == 4
 
 
 def test_importing_installs_no_module_hook():

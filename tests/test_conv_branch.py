@@ -1,32 +1,45 @@
 """ViTBackbone with a ResNet-18 beside the ViT, and the fit that lets it take over a trained detector."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mmengine.analysis import FlopAnalyzer
+from mmengine.hooks import EMAHook
+from mmengine.registry import MODELS
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from vit_backbone import InputError, ViT, ViTSpec
+from vit_backbone.formats.onnx import export_maps
 from vit_backbone.models.backbones.fitting import fit_levels, settle_statistics
 from vit_backbone.openmmlab import ViTBackbone
 
 SMALL = dict(width=32, depth=2, heads=2, mlp_width=64, patch=14)
 
 
-def backbone(strides=(4, 8, 16, 32), vit=(), **branch):
+def backbone(strides=(4, 8, 16, 32), vit=(), token_budget=576, **branch):
     branch = {"pretrained": None} | branch
-    return ViTBackbone(None, vit=SMALL | dict(vit), out_channels=8, out_strides=strides, conv_branch=branch)
+    return ViTBackbone(
+        None,
+        vit=SMALL | dict(vit),
+        out_channels=8,
+        out_strides=strides,
+        conv_branch=branch,
+        token_budget=token_budget,
+    )
 
 
 @pytest.fixture(scope="module")
 def models():
-    return [backbone(strides).eval() for strides in [(4, 8, 16, 32, 64), (4, 8, 8, 8), (16, 2, 1)]]
+    settings = [((4, 8, 16, 32, 64), 9), ((4, 8, 8, 8), None), ((16, 2, 1), 576)]
+    return [backbone(strides, token_budget=budget).eval() for strides, budget in settings]
 
 
-@settings(max_examples=12)
+@settings(max_examples=18)
 @given(st.lists(st.tuples(*[st.integers(33, 100)] * 2), min_size=2, max_size=2), st.integers(0, 2))
 @torch.no_grad()
 def test_an_image_in_a_padded_batch_has_the_maps_it_has_alone(models, sizes, which):
@@ -36,6 +49,87 @@ def test_an_image_in_a_padded_batch_has_the_maps_it_has_alone(models, sizes, whi
         for alone, padded, stride in zip(model(image), together, model.strides, strict=True):
             assert alone.shape == (1, 8, *(-(-side // stride) for side in sizes[index]))
             assert_close(padded[index, :, : alone.shape[2], : alone.shape[3]], alone[0], atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "size, budget, grid",
+    [
+        ((224, 224), 576, (14, 14)),
+        ((480, 640), 576, (24, 24)),
+        ((64, 1333), 576, (4, 42)),
+        ((480, 640), 1024, (30, 32)),
+        ((480, 640), None, (30, 40)),
+    ],
+)
+@torch.no_grad()
+def test_the_vit_reads_a_copy_within_its_budget(size, budget, grid):
+    model, grids = backbone((16,), token_budget=budget).eval(), []
+    model.vit.register_forward_hook(lambda module, inputs, out: grids.append(out.grid))
+    assert model(torch.randn(1, 3, *size))[0].shape[2:] == tuple(-(-side // 16) for side in size)
+    assert grids == [grid]
+
+
+@pytest.mark.parametrize("place", [(0, 0), (100, 40), (60, 290), (176, 304)])
+@torch.no_grad()
+def test_the_copys_tokens_stay_over_their_pixels(place):
+    model, plain = backbone((16,), token_budget=49).eval(), torch.full((1, 3, 192, 320), 0.3)
+    marked = plain.clone()
+    marked[..., place[0] : place[0] + 16, place[1] : place[1] + 16] = 3
+    before, after = (model.sources(x, None)[0][1][0] for x in (plain, marked))
+    change = (after - before).norm(dim=0)
+    assert ((change == change.max()).nonzero()[0] * 16 - torch.tensor(place)).abs().max() <= 24
+
+
+@pytest.mark.parametrize("ignore_padding", [True, False])
+@pytest.mark.slow
+@torch.no_grad()
+def test_an_exported_graph_keeps_the_budget_at_any_size(ignore_padding, tmp_path):
+    model = backbone((8, 32), token_budget=36)
+    model.ignore_padding = ignore_padding
+    report = export_maps(model, None, {}, tmp_path / "maps.onnx")
+    assert report["max_difference"] < 1e-3 and not report["tensorrt_obstacles"]
+
+
+def trained_with(hook, model, student):
+    """Three steps in mmengine's order, on images whose statistics are far from those of a new backbone."""
+    runner = SimpleNamespace(model=model, iter=0, epoch=0, train_loop=None, max_iters=3)
+    hook.before_run(runner)
+    hook.before_train(runner)
+    for runner.iter in range(3):
+        student.train()(2 * torch.randn(1, 3, 64, 64) + 1)
+        hook.after_train_iter(runner, runner.iter)
+    return runner
+
+
+@torch.no_grad()
+def test_a_mean_teacher_gives_its_students_maps():
+    from mmdet.engine.hooks import MeanTeacherHook
+
+    model = torch.nn.ModuleDict({"student": backbone(), "teacher": backbone()}).eval()
+    model.teacher.load_state_dict(model.student.state_dict())
+    trained_with(MeanTeacherHook(momentum=0.9999), model, model.student)
+    image = torch.randn(1, 3, 64, 64)
+    assert_close(model.teacher(image), model.student.eval()(image), atol=0.01, rtol=0.01)
+
+
+@pytest.mark.filterwarnings("ignore:The value of momentum")
+@pytest.mark.parametrize("update_buffers", [False, True])
+@torch.no_grad()
+def test_averaged_weights_give_the_trained_maps(update_buffers):
+    model, image = backbone(), torch.randn(1, 3, 64, 64)
+    runner = trained_with(hook := EMAHook(momentum=0.9999, update_buffers=update_buffers), model, model)
+    wanted = model.eval()(image)
+    hook.before_val_epoch(runner)
+    assert_close(model(image), wanted, atol=0.01, rtol=0.01)
+
+
+def test_the_control_standardises_a_resnets_maps_and_still_trains_it():
+    model = MODELS.build(dict(type="StandardizedBackbone", network=dict(type="mmdet.ResNet", depth=18)))
+    maps = model(torch.randn(2, 3, 128, 128))
+    for x, std in zip(maps, (1.25, 1.25, 0.625, 0.625), strict=True):
+        assert x.mean((0, 2, 3)).abs().max() < 1e-3 and 0.8 * std < x.std() <= std
+    maps[-1].square().sum().backward()
+    assert model.network.conv1.weight.grad.abs().max() > 0
 
 
 @torch.no_grad()
@@ -83,22 +177,22 @@ def test_what_learns(strides):
         sum(x.float().square().mean() for x in model(torch.randn(1, 3, 64, 64))).backward()
     for name, parameter in model.named_parameters():
         frozen = name.startswith(("conv_branch.conv1", "conv_branch.bn1", "conv_branch.layer1"))
+        frozen |= ".standardize." in name
         assert parameter.grad is None if frozen else parameter.grad.isfinite().all(), name
 
 
 @torch.no_grad()
 def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
     model, images = backbone(), torch.randn(4, 3, 256, 256)
-    wanted = [(2.9, 1.4), (2.6, 1.9), (1.0, 1.2), (1.0, 1.2)]
-    for level, maps, spreads in zip(model.levels, model.sources(images, None), wanted):
+    for level, maps, std in zip(model.levels, model.sources(images, None), (2, 2, 1, 1)):
         whole = level(maps, images, None)
         assert whole.min() == 0 and 0.2 < (whole > 0).float().mean() < 0.45
         level.eval().set_rectified(False)
         whole = level(maps, images, None)
-        for standardize, x, spread in zip(level.standardize, maps, spreads):
-            assert 0.7 * spread < (standardize.variance * standardize.scale**2).mean().sqrt() <= spread
+        for standardize, x in zip(level.standardize, maps):
+            assert 0.7 * std < (standardize.variance * standardize.scale**2).mean().sqrt() <= std
             without = [other.flip(0) if other is x else other for other in maps]
-            assert (level(without, images, None) - whole).std() > 0.3 * spread
+            assert (level(without, images, None) - whole).std() > 0.3 * std
 
 
 def test_mistakes_are_named(tiny_weights):
@@ -143,7 +237,11 @@ def test_a_fit_keeps_the_relu_only_for_maps_without_negative_values():
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @torch.no_grad()
 def test_operation_counts_include_attention():
-    model, images, tokens = ViTBackbone(None, vit=SMALL).eval(), torch.randn(1, 3, 160, 160), 101
+    model, images, tokens = (
+        ViTBackbone(None, vit=SMALL, conv_branch=None).eval(),
+        torch.randn(1, 3, 160, 160),
+        101,
+    )
     products = 2 * 2 * tokens**2 * 32  # two blocks, with two products each
     counts = FlopAnalyzer(model, images).unsupported_ops_warnings(False).by_operator()
     assert counts["scaled_dot_product_attention"] == products

@@ -26,6 +26,7 @@ FAMILIES = {
     "dino": "dino/dino-4scale_r50_8xb2-12e_coco.py",
     "mask2former": "mask2former/mask2former_r50_8xb2-lsj-50e_coco.py",
 }
+FREEZE = ["default_hooks.freeze_vit.type=FreezeViTAtFirst"]
 SMALLER = {
     "max_per_img": 8,
     "max_per_image": 8,
@@ -78,10 +79,10 @@ def test_train_resume_and_evaluate(family, cli, tmp_path, tiny_weights):
 
 @pytest.mark.parametrize("lora", [False, True])
 @pytest.mark.slow
-def test_the_vit_waits_for_the_heads_also_in_a_resumed_run(lora, cli, tmp_path, tiny_weights):
+def test_the_vit_can_wait_for_the_heads_also_in_a_resumed_run(lora, cli, tmp_path, tiny_weights):
     config = small_config("retinanet", tiny_weights, tmp_path)
     run = ["train", config, "--data", write_coco(tmp_path / "coco", 2), "--work-dir", "run", "--resume"]
-    run += ["--cfg-options", "default_hooks.freeze_vit.steps=3", "param_scheduler=None"]
+    run += ["--cfg-options", *FREEZE, "default_hooks.freeze_vit.steps=3", "param_scheduler=None"]
     run += ["model.backbone.vit.lora.rank=2"] * lora
     cli(*run, "train_cfg.max_epochs=2")
     cli(*run, "train_cfg.max_epochs=4")
@@ -137,7 +138,7 @@ def test_dist_train_with_two_gloo_processes(cli, tmp_path, tiny_weights):
     script = Path(__file__).parents[1] / "tools" / "dist_train.sh"
     run = ["--data", write_coco(tmp_path / "coco", 12), "--work-dir", tmp_path / "run"]
     options = ["--cfg-options", "model.backbone.frozen_blocks=1", "model.backbone.with_cp=True"]
-    options += ["default_hooks.freeze_vit.steps=2"]  # the ViT learns in the first and the third step
+    options += [*FREEZE, "default_hooks.freeze_vit.steps=2"]  # the ViT learns in the first and the third step
     log = launch("bash", script, small_config("retinanet", tiny_weights, tmp_path), 2, *run, *options)
     assert "Distributed training: True" in log
     checkpoint = torch.load(tmp_path / "run" / "epoch_1.pth")

@@ -25,7 +25,7 @@ def settings(**paramwise):
 
 def test_custom_keys_multiply_the_blocks_rates():
     keys = {"backbone": dict(lr_mult=0.1), "vit.blocks.0.fc1": dict(lr_mult=4, decay_mult=2)}
-    found = settings(layer_decay=0.5, custom_keys=keys)
+    found = settings(layer_decay=0.5, vit_lr_mult=1, custom_keys=keys)
     assert found["blocks.1.qkv.weight"] == (0.1, 0.1)
     assert found["blocks.0.qkv.bias"] == (0.05, 0)
     assert found["blocks.0.fc1.weight"] == (2, 0.2)
@@ -34,14 +34,15 @@ def test_custom_keys_multiply_the_blocks_rates():
 
 def test_without_layer_decay_the_settings_are_mmengines():
     keys = {"positions": dict(lr_mult=3, decay_mult=0), "prefix": dict(decay_mult=2), "fc2.w": dict(lr=7)}
-    paramwise = dict(custom_keys=keys, norm_decay_mult=0.5, bias_decay_mult=0.25)
+    paramwise = dict(custom_keys=keys, norm_decay_mult=0.5, bias_decay_mult=0.25, bias_lr_mult=2)
     theirs = settings(constructor="DefaultOptimWrapperConstructor", **paramwise)
-    assert settings(layer_decay=1, **paramwise) == theirs
+    assert settings(layer_decay=1, vit_lr_mult=1, **paramwise) == theirs
 
 
 def test_keys_that_change_nothing_keep_the_groups_of_stored_optimisers():
     keys = {name: dict(decay_mult=0.0) for name in ("norm", "absolute_pos_embed", "cls_token")}
     assert groups_and_settings(custom_keys=keys, norm_decay_mult=0) == groups_and_settings()
+    assert groups_and_settings(bias_lr_mult=2, vit_bias_lr_mult=1)[0] == groups_and_settings()[0]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from mmengine.optim import build_optim_wrapper
+from mmengine.registry import MODELS, DefaultScope
 
 from vit_backbone import InputError, config_path
 from vit_backbone.engine.configs import load_config
@@ -13,13 +16,46 @@ STOCK = "mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 
 def test_the_stock_config(swapped, tiny_weights):
     cfg = swapped(STOCK)
-    assert cfg.model.backbone == dict(
-        type="ViTBackbone", pretrained=tiny_weights, conv_branch=dict(pretrained="timm/resnet18.a1_in1k")
-    )
+    assert cfg.model.backbone == dict(type="ViTBackbone", pretrained=tiny_weights)
     assert cfg.optim_wrapper.optimizer.type == "AdamW" and "momentum" not in cfg.optim_wrapper.optimizer
     assert cfg.optim_wrapper.constructor == "ViTLayerDecay"
     assert cfg.custom_imports.imports == ["vit_backbone.openmmlab"]
     assert cfg.model.neck == load_config(STOCK).model.neck
+    assert "paramwise_cfg" not in cfg.optim_wrapper  # the recipe is the defaults
+    assert cfg.default_hooks.keys() == load_config(STOCK).default_hooks.keys()
+
+
+@pytest.mark.parametrize(
+    "keys, name, share",
+    [
+        (dict(), "vit.blocks.1.qkv.weight", 0.025),
+        (dict(), "vit.blocks.0.qkv.weight", 0.02),
+        (dict(), "conv_branch.layer2.0.conv1.weight", 1),
+        (dict(conv_branch=None), "vit.blocks.1.qkv.weight", 0.25),
+        (dict(vit=dict(lora={})), "vit.blocks.0.qkv.lora_B.default.weight", 1),
+    ],
+)
+def test_the_rates_suit_the_backbone_also_if_it_is_edited_afterwards(swapped, keys, name, share):
+    cfg = swapped(STOCK)
+    backbone = MODELS.build(cfg.model.backbone | keys)
+    groups = build_optim_wrapper(backbone, cfg.optim_wrapper).optimizer.param_groups
+    rates = {id(parameter): group["lr"] for group in groups for parameter in group["params"]}
+    assert rates[id(backbone.get_parameter(name))] == pytest.approx(share * 2e-4)
+
+
+def test_a_batch_is_padded_with_what_the_vit_ignores(swapped):
+    cfg = swapped(STOCK, "model = dict(data_preprocessor=dict(pad_value=114))")
+    assert cfg.model.data_preprocessor.pad_value == 0
+
+
+@pytest.mark.parametrize(
+    "name", sorted(p.name for p in Path(config_path("compare/dino_r50.py")).parent.glob("*.py"))
+)
+def test_a_comparisons_head_scores_classes_as_its_loss_does(name):
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        model = MODELS.build(load_config(f"compare/{name}").model)
+    head = getattr(model, "bbox_head", None) or model.rpn_head
+    assert head.cls_out_channels == head.num_classes + (not head.loss_cls.use_sigmoid)
 
 
 @pytest.mark.parametrize(
@@ -33,9 +69,6 @@ def test_the_stock_config(swapped, tiny_weights):
     ],
 )
 def test_the_neck_gets_the_maps_it_had(swapped, name, channels, strides):
-    import torch
-    from mmengine.registry import MODELS
-
     maps = MODELS.build(swapped(f"mmdet::{name}").model.backbone)(torch.randn(1, 3, 64, 64))
     assert [(m.shape[1], 64 // m.shape[2]) for m in maps] == list(zip(channels, strides))
 
@@ -138,12 +171,15 @@ def test_a_frozen_resnet_gives_a_frozen_vit(swapped):
     assert (backbone.frozen_blocks, backbone.conv_branch.frozen_stages) == (2, 4)
 
 
-def test_local_weights_swap_without_a_network_and_say_what_is_missing(tmp_path, tiny_weights, monkeypatch):
+def test_without_the_branchs_weights_it_stops_unless_told_to_leave_it_out(
+    tmp_path, tiny_weights, monkeypatch
+):
     def unreachable(name):
         raise InputError(f"Cannot download {name}.")
 
     monkeypatch.setattr(sys.modules[swap.__module__], "hub_folder", unreachable)
-    assert "Cannot download timm/resnet18" in swap(STOCK, tmp_path / "vit.py", tiny_weights)[0]
-    cfg = load_config(str(tmp_path / "vit.py"))
-    assert cfg.model.backbone == dict(type="ViTBackbone", pretrained=tiny_weights, vit=dict(drop_path=0.1))
-    assert cfg.optim_wrapper.paramwise_cfg.vit_lr_mult == 0.25
+    with pytest.raises(InputError, match="Cannot download timm/resnet18.*--no-conv-branch"):
+        swap(STOCK, tmp_path / "vit.py", tiny_weights)
+    assert not list(tmp_path.iterdir())
+    swap(STOCK, tmp_path / "vit.py", tiny_weights, conv_branch=False)
+    assert load_config(str(tmp_path / "vit.py")).model.backbone.conv_branch is None

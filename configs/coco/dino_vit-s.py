@@ -6,16 +6,11 @@ model = dict(
         _delete_=True,
         type="ViTBackbone",
         pretrained="facebook/dinov2-small",
-        conv_branch=dict(pretrained="timm/resnet18.a1_in1k"),
         out_indices=(1, 2, 3),
     ),
 )
 optim_wrapper = dict(
-    paramwise_cfg=dict(
-        custom_keys={"_delete_": True, "backbone.conv_branch": dict(lr_mult=0.1)},
-        layer_decay=0.8,
-        vit_lr_mult=0.025,
-    ),
+    paramwise_cfg=dict(custom_keys={"_delete_": True, "backbone.conv_branch": dict(lr_mult=0.1)}),
     constructor="ViTLayerDecay",
 )
 param_scheduler = [
@@ -23,4 +18,3 @@ param_scheduler = [
     dict(type="MultiStepLR", begin=0, end=12, by_epoch=True, milestones=[11], gamma=0.1, _scope_="mmdet"),
 ]
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
-default_hooks = dict(freeze_vit=dict(type="FreezeViTAtFirst", steps=1000))

@@ -29,5 +29,6 @@ del attention, feed_forward, encoder_layer, decoder_layer, costs, loss_cls
 optim_wrapper = dict(
     optimizer=dict(lr=1e-4, weight_decay=1e-4),
     clip_grad=dict(max_norm=0.1),
-    paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))),
+    # The class layer starts untrained, and would learn next to nothing at the rate that suits the rest.
+    paramwise_cfg=dict(custom_keys={"backbone": dict(lr_mult=0.1), "bbox_head.fc_cls": dict(lr_mult=100)}),
 )

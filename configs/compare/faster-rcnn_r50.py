@@ -1,7 +1,7 @@
 # The short run behind the docs' comparisons: vit-backbone compare compare/faster-rcnn_r50.py --data FOLDER
 _base_ = "../bccd/faster-rcnn_r50.py"
 
-scale = (624, 312)  # 4:3 photographs become 416x312, and KITTI's 624x188
+scale = (820, 384)  # 4:3 photographs become 512x384, and KITTI's 820x248
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations", with_bbox=True),

@@ -13,7 +13,7 @@ model = dict(
         in_channels=128,
         feat_channels=128,
         stacked_convs=2,
-        loss_cls=dict(type="FocalLoss"),
+        loss_cls=dict(type="FocalLoss", use_sigmoid=True),
         loss_bbox=dict(type="L1Loss"),
     ),
     train_cfg=dict(

@@ -133,7 +133,7 @@ class KeepHeads(Hook):
     def _examples(self, loader: Any, preprocessor: nn.Module, count: int) -> Iterator[tuple[Tensor, Tensor]]:
         """This process's share of the images, each as the new and as the old backbone takes it."""
         old_preprocessor = MODELS.build(copy.deepcopy(self.old_preprocessor)).to(preprocessor.device)
-        for index in _spread(len(loader.dataset), count):
+        for index in _even_indices(len(loader.dataset), count):
             batch = loader.collate_fn([loader.dataset[index]])
             new, old = (
                 prepare(copy.deepcopy(batch), False)["inputs"] for prepare in (preprocessor, old_preprocessor)
@@ -146,7 +146,7 @@ def _floats(module: nn.Module) -> State:
     return {k: v for k, v in module.state_dict().items() if isinstance(v, Tensor) and v.is_floating_point()}
 
 
-def _spread(length: int, count: int) -> Iterable[int]:
+def _even_indices(length: int, count: int) -> Iterable[int]:
     """Indices evenly over a dataset; at least one for each process."""
     rank, processes = dist.get_dist_info()
     count = max(min(count, length), processes)

@@ -10,12 +10,10 @@ from mmengine.runner import Runner
 from ..errors import InputError
 from ..models.backbones.vit_backbone import ViTBackbone
 
-FROZEN_STEPS = 1000
-
 
 @HOOKS.register_module()
 class FreezeViTAtFirst(Hook):
-    """Untrained heads send back gradients that harm pretrained features, so the ViT waits for them.
+    """Keeps the ViT frozen for the first steps, which makes them quicker.
 
     The very first step does train the ViT, so that a lack of memory shows at once and not hours later.
     A ViT with LoRA adapters never waits, since its own weights do not change.
@@ -24,7 +22,7 @@ class FreezeViTAtFirst(Hook):
         steps: How many training steps pass before each `ViTBackbone`'s ViT starts to learn.
     """
 
-    def __init__(self, steps: int = FROZEN_STEPS) -> None:
+    def __init__(self, steps: int = 1000) -> None:
         if not isinstance(steps, int) or steps < 0:
             raise InputError(f"FreezeViTAtFirst.steps must be a whole number from 0, not {steps!r}.")
         self.steps = steps

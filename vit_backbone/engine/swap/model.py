@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from ...errors import InputError
-from ...models.backbones.conv_branch import DEFAULT_CONV_WEIGHTS
 from ...models.backbones.vit_backbone import RESNET_CHANNELS, RESNET_STRIDES
 from ..configs import custom_imports, dotted, kind, walk
 from .stages import Stages, stages_of
@@ -21,6 +20,11 @@ class Slot(NamedTuple):
     @property
     def name(self) -> str:
         return dotted((*self.owner_path, self.key))
+
+    @property
+    def has_branch(self) -> bool:
+        """Whether the ViTBackbone that now fills it has the convolutional branch."""
+        return self.owner[self.key].get("conv_branch", {}) is not None
 
 
 def find_slots(cfg: dict) -> list[Slot]:
@@ -67,14 +71,12 @@ def swap_backbones(cfg: dict, weights: str, depth: int, conv_branch: bool) -> li
         )
         frozen = stages.frozen or _has_no_rate(cfg, slot.key)
         if conv_branch:
-            new["conv_branch"] = {"pretrained": DEFAULT_CONV_WEIGHTS} | (
-                {"frozen_stages": 4} if frozen else {}
-            )
+            new |= {"conv_branch": {"frozen_stages": 4}} if frozen else {}
             notes.append(
                 f"{slot.name}: two stages of a pretrained ResNet-18 run beside the ViT, for fine detail."
             )
         else:
-            new["vit"] = {"drop_path": 0.1}
+            new |= {"conv_branch": None, "vit": {"drop_path": 0.1}}
         if frozen:
             new["frozen_blocks"] = depth
             notes.append(f"{slot.name}: the pretrained weights are frozen, as the old backbone was.")
@@ -82,11 +84,6 @@ def swap_backbones(cfg: dict, weights: str, depth: int, conv_branch: bool) -> li
             new["with_cp"] = True
         if inner := [name for name in ("dcn", "plugins") if old.get(name)]:
             notes.append(f"{slot.name}: {' and '.join(inner)} went with the old backbone's blocks.")
-        if slot.owner.get("freeze_img_branch"):
-            notes.append(
-                f"{slot.name}: this config freezes its image branch. Swap and train the config that trains "
-                "the branch first, and give that checkpoint as load_from."
-            )
     return notes
 
 
@@ -122,12 +119,34 @@ def _maps_keys(stages: Stages) -> dict[str, tuple[int, ...]]:
     return {"out_channels": stages.channels, "out_strides": stages.strides}
 
 
+def fit_preprocessors(cfg: dict) -> list[str]:
+    """What `ViTBackbone` checks at the start of a run, beyond the mean and the std."""
+    notes = []
+    for path, node in walk(cfg["model"], ("model",)):
+        if path[-1] != "data_preprocessor" or "teacher_config" in path or not node.get("mean"):
+            continue
+        for key in ("pad_value", "pad_val"):
+            if node.get(key):
+                node[key] = 0
+                notes.append(f"{dotted(path)}: {key}=0, which is the padding that the ViT ignores.")
+        if not node.get("bgr_to_rgb"):  # the pipeline loads RGB, which the built model does not show
+            for slot in find_slots(cfg):
+                slot.owner[slot.key]["check_input"] = False
+    return notes
+
+
 def drop_old_weights(cfg: dict, keeps_heads: bool) -> list[str]:
     notes = []
     for key, off in (("load_from", None), ("resume", False)):
         if cfg.get(key):
             notes.append(f"{key}: {off}, because it would load a checkpoint of the old model.")
             cfg[key] = off
+    if any(slot.owner.get("freeze_img_branch") for slot in find_slots(cfg)):
+        cfg["load_from"] = "GIVE_THE_TRAINED_IMAGE_BRANCH.pth"  # so that it cannot train on a random one
+        notes.append(
+            "load_from: this config freezes its image branch. Swap and train the config that trains the "
+            "branch first, and give that checkpoint here."
+        )
     for path, node in walk(cfg["model"], ("model",)):
         shared_head = kind(node) == "ResLayer"
         holds_vit = any(kind(child) == "ViTBackbone" for _, child in walk(node))

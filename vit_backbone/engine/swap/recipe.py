@@ -2,16 +2,12 @@
 
 from ...errors import InputError
 from ..configs import kind
-from ..late_start import FROZEN_STEPS
-from ..layer_decay import BACKBONE_PART, PARAMWISE_KEYS
+from ..layer_decay import ALONE_LR_MULT, BACKBONE_PART, BESIDE_BRANCH_LR_MULT, DEFAULTS, PARAMWISE_KEYS
 from .model import Slot, find_slots, names_whole
 
 LEARNING_RATE = 2e-4
 HIGHEST_BACKBONE_RATE = 4e-4  # lidar models use several times this, which would wipe pretrained features
 WEIGHT_DECAY = 0.05
-LAYER_DECAY = 0.8
-# Beside the branch, ten times this rate collapses the last block's features within a few hundred steps.
-VIT_LR_MULT, PYRAMID_VIT_LR_MULT = 0.025, 0.25
 WARM_UP_STEPS = 250
 
 
@@ -32,19 +28,7 @@ def swap_recipe(cfg: dict) -> list[str]:
     if not wrapper.get("clip_grad"):
         wrapper["clip_grad"] = {"max_norm": 1.0}
         notes.append("optim_wrapper: gradients are clipped, against spikes while the new layers settle.")
-    return notes + _swap_schedule(cfg, old["lr"], kind(old) == "AdamW") + _start_late(cfg)
-
-
-def _start_late(cfg: dict) -> list[str]:
-    backbones = [slot.owner[slot.key] for slot in find_slots(cfg)]
-    if not any("conv_branch" in backbone and "frozen_blocks" not in backbone for backbone in backbones):
-        return []
-    hook = {"type": "FreezeViTAtFirst", "steps": FROZEN_STEPS}
-    cfg["default_hooks"] = {**(cfg.get("default_hooks") or {}), "freeze_vit": hook}
-    return [
-        f"default_hooks.freeze_vit: the ViT starts to learn after {FROZEN_STEPS} steps, because the "
-        "gradients of untrained heads harm its features."
-    ]
+    return notes + _swap_schedule(cfg, old["lr"], kind(old) == "AdamW")
 
 
 def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]:
@@ -55,19 +39,22 @@ def _swap_rates(wrapper: dict, slots: list[Slot], peak_rate: float) -> list[str]
     cap = min(float(f"{HIGHEST_BACKBONE_RATE / peak_rate:.2g}"), 1.0)
     for slot in slots:
         old_mults = [rate.get("lr_mult", 1) for key, rate in old_keys.items() if names_whole(key, slot.key)]
-        if "conv_branch" in slot.owner[slot.key] and (mult := min([cap, *old_mults])) != 1:
+        if slot.has_branch and (mult := min([cap, *old_mults])) != 1:
             keys[f"{slot.key}.conv_branch"] = {"lr_mult": mult}
         if cap != 1:
             keys[f"{slot.key}.levels"] = {"lr_mult": cap}
     if keys or old_keys:
         paramwise["custom_keys"] = keys
-    mixed = all("conv_branch" in slot.owner[slot.key] for slot in slots)
-    vit_mult = round((VIT_LR_MULT if mixed else PYRAMID_VIT_LR_MULT) * cap, 8)
+    vit_mult = round((BESIDE_BRANCH_LR_MULT if slots[0].has_branch else ALONE_LR_MULT) * cap, 8)
+    paramwise = {key: value for key, value in paramwise.items() if key not in DEFAULTS}
+    if cap != 1:
+        paramwise |= {"vit_lr_mult": vit_mult, "lora_lr_mult": cap}
     wrapper["constructor"] = "ViTLayerDecay"
-    wrapper["paramwise_cfg"] = paramwise | {"layer_decay": LAYER_DECAY, "vit_lr_mult": vit_mult}
+    if paramwise or "paramwise_cfg" in wrapper:
+        wrapper["paramwise_cfg"] = paramwise
     notes = [
         f"optim_wrapper: the last ViT block learns at {vit_mult} of the rate and each earlier one "
-        f"at {LAYER_DECAY} of the next, which keeps the pretrained features."
+        f"at {DEFAULTS['layer_decay']} of the next, which keeps the pretrained features."
     ]
     if dropped := [key for key in old_keys if key not in keys]:
         notes.append(f"optim_wrapper: the custom keys for the old backbone go, such as {dropped[0]!r}.")

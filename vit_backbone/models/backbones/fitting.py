@@ -16,12 +16,12 @@ _SETTLED_STEPS = 10**9  # so many that further steps no longer move the statisti
 
 
 class _Regression:
-    """The sums that least squares needs, so that no image has to be kept."""
+    """The sums that least squares needs, so that no image has to be kept. Not every GPU has float64."""
 
     def __init__(self, level: MixedLevel) -> None:
         mixes = cast(list[nn.Linear], level.mixes)
         inputs, outputs = sum(mix.in_features for mix in mixes), mixes[0].out_features
-        self.gram = mixes[0].weight.new_zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
+        self.gram = torch.zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
         self.cross = self.gram.new_zeros(inputs + 1, outputs)
         self.squares = self.gram.new_zeros(())
         self.negatives = self.gram.new_zeros(())  # how many of the targets are
@@ -29,10 +29,10 @@ class _Regression:
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         """Both are [cells, channels]."""
         inputs = F.pad(inputs, (0, 1), value=1.0)
-        self.gram += inputs.T @ inputs
-        self.cross += inputs.T @ targets
-        self.squares += targets.square().sum()
-        self.negatives += (targets < 0).sum()
+        self.gram += (inputs.T @ inputs).cpu()
+        self.cross += (inputs.T @ targets).cpu()
+        self.squares += targets.square().sum().cpu()
+        self.negatives += (targets < 0).sum().cpu()
 
     def solve(self) -> tuple[Tensor, float]:
         """The weights [inputs + 1, outputs], and the share of the targets' variance that they explain."""
@@ -94,7 +94,7 @@ def fit_levels(
         for sums in (regression.gram, regression.cross, regression.squares, regression.negatives):
             total(sums)
         weights, share = regression.solve()
-        level.set_linear(weights[:-1].T, weights[-1])
+        level.set_linear(weights[:-1].T.float(), weights[-1].float())
         level.set_rectified(not regression.negatives)
         explained.append(share)
     return explained

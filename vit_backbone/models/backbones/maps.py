@@ -14,12 +14,16 @@ from ...vit.checks import check_images
 from ...vit.images import grid_of, pad_to_multiple
 from ...vit.model import ViT
 from ...vit.spec import Grid
+from .budget import budget_grid, budget_grids, resize_each
 from .conv_branch import CONV_STRIDES, ConvBranch, ConvBranchSpec
 from .mixed import MixedLevel
 from .padding import cells, fill_padding, resize_cells, unpadded_sizes
 from .pyramid import PyramidLevel
 
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
+# For the branch's features and the tokens, in maps of stride 4 or less, 8, and 16 or more. Both sources count
+# alike. The fine maps are twice as strong, as an FPN adds the coarse ones to them, which would drown detail.
+SOURCE_STDS = ((2.0, 2.0), (2.0, 2.0), (1.0, 1.0))
 
 
 class FeatureMaps(nn.Module):
@@ -39,6 +43,9 @@ class FeatureMaps(nn.Module):
         refine: bool = False,
         ignore_padding: bool = True,
         conv_branch: ConvBranchSpec | None = None,
+        token_budget: int | None = None,
+        source_stds: Sequence[Sequence[float]] = SOURCE_STDS,
+        average_statistics: bool = True,
     ) -> None:
         super().__init__()
         self.vit = vit
@@ -53,6 +60,9 @@ class FeatureMaps(nn.Module):
         self.blocks = tuple(blocks or vit.spec.quarter_ends[0 if conv_branch is None else -3 :])
         if not {-1, vit.spec.depth - 1} & set(self.blocks):
             raise InputError(f"blocks must include the last one, -1, not only {self.blocks}.")
+        if token_budget is not None and (type(token_budget) is not int or token_budget < 1):
+            raise InputError(f"token_budget must be a whole number above 0, or None, not {token_budget!r}.")
+        self.token_budget = None if conv_branch is None else token_budget
         self.conv_branch: ConvBranch | None = None
         if conv_branch is None:
             self.levels = nn.ModuleList(
@@ -60,25 +70,23 @@ class FeatureMaps(nn.Module):
                 for count, stride in zip(channels, strides, strict=True)
             )
         elif refine:
-            raise InputError("refine is for the plain pyramid. Leave out either it or conv_branch.")
+            raise InputError("refine is for the plain pyramid. Leave it out, or set conv_branch=None.")
         else:
             self.conv_branch = ConvBranch(conv_branch, _conv_stride(max(strides)), vit.mean, vit.std)
-            self.levels = nn.ModuleList(map(self._mixed_level, channels, strides))
-
-    def _mixed_level(self, channels: int, stride: int) -> MixedLevel:
-        """It reads the branch's nearest map, and the tokens."""
-        assert self.conv_branch is not None
-        conv = (_conv_stride(stride), self.conv_branch.channels[_conv_stride(stride)])
-        return MixedLevel(
-            [conv, (self.token_stride, len(self.blocks) * self.vit.spec.width)], channels, stride
-        )
+            self.levels = nn.ModuleList()
+            tokens = (self.token_stride, len(self.blocks) * vit.spec.width)
+            for count, stride in zip(channels, strides, strict=True):
+                nearest = (_conv_stride(stride), self.conv_branch.channels[_conv_stride(stride)])
+                stds = source_stds[(stride > 4) + (stride > 8)]
+                self.levels.append(MixedLevel([nearest, tokens], count, stride, stds, average_statistics))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Normalised images [batch, 3, H, W] to a map [batch, channels, rows, columns] for each stride."""
         check_images(images, ranks=(4,))
         if not is_capturing():
-            tokens = images.shape[2] * images.shape[3] // self.token_stride**2
-            limits.check_limit(tokens, limits.TOKENS, "Tokens in an image", "Scale the images down.")
+            grid = grid_of(images, self.token_stride)
+            rows, columns = budget_grid(grid, self.token_budget) if self.token_budget else grid
+            limits.check_limit(rows * columns, limits.TOKENS, "Tokens in an image", "Scale the images down.")
         shapes = [grid_of(images, stride) for stride in self.strides]
         if not self.ignore_padding:
             maps = self._maps(images, None, shapes)
@@ -142,9 +150,19 @@ class FeatureMaps(nn.Module):
         """The chosen blocks' patches side by side: [batch, rows, columns, blocks * width]."""
         pixels = pad_to_multiple(images, self.token_stride)
         grids = None if sizes is None else cells(sizes, self.token_stride)
-        scaled = resize_cells(pixels, grids, self.token_stride, self.vit.spec.patch)
+        stride, patch = self.token_stride, self.vit.spec.patch
+        if self.token_budget is None:
+            return self._encode(resize_cells(pixels, grids, stride, patch), grids)
+        grid = grid_of(images, stride)
+        rows, columns = budget_grid(grid, self.token_budget)
+        fewer = None if grids is None else budget_grids(grids, self.token_budget)
+        old, new = (None, None) if grids is None or fewer is None else (grids * stride, fewer * patch)
+        tokens = self._encode(resize_each(pixels, (rows * patch, columns * patch), old, new), fewer)
+        return resize_each(tokens.permute(0, 3, 1, 2), grid, fewer, grids).permute(0, 2, 3, 1)
+
+    def _encode(self, pixels: Tensor, grids: Tensor | None) -> Tensor:
         with nullcontext() if self.vit_learns else torch.no_grad():
-            out = self.vit(scaled, self.blocks, image_grids=grids)
+            out = self.vit(pixels, self.blocks, image_grids=grids)
         return torch.cat(out.hidden, -1).unflatten(1, out.grid)
 
 

@@ -1,7 +1,7 @@
 """Maps that are rectified mixes of pretrained features, so that a detector has useful input at once."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import torch
@@ -12,10 +12,6 @@ from ...vit.images import grid_of, pad_to_multiple, region_mask
 from ...vit.speed.linear import QuickLinear
 from .padding import cells, fill_padding, resize_cells
 
-# The standard deviations that the branch's features and the tokens get, by the nearest stride to the map's.
-# New heads learn slowly from weaker maps, and place boxes less exactly from stronger ones. An FPN adds the
-# coarse maps to the fine ones, where they would drown the detail.
-_SPREADS = {4: (2.9, 1.4), 8: (2.6, 1.9), 16: (1.0, 1.2)}
 _THRESHOLD = 0.4  # standard deviations of the mix, which a third of its values exceed
 _QUIET = 0.05  # of the mean variance: a channel that is quieter than this is not amplified further
 
@@ -25,29 +21,39 @@ class Standardize(nn.Module):
 
     On one dataset, most of a pretrained feature is the same in every cell, and a detector is slow to
     learn from the little that varies. Unlike batch norm, this works with one image a step.
+
+    Args:
+        channels: Of the input.
+        std: The standard deviation that each channel gets.
+        as_parameters: Hold the statistics as frozen parameters, since a mean teacher copies no buffers.
     """
 
     mean: Tensor
     variance: Tensor
     steps: Tensor
 
-    def __init__(self, channels: int, spread: float = 0.5) -> None:
+    def __init__(self, channels: int, std: float = 0.5, as_parameters: bool = False) -> None:
         super().__init__()
-        self.spread = spread
-        self.register_buffer("mean", torch.zeros(channels))
-        self.register_buffer("variance", torch.ones(channels))
+        self.std = std
+        for name, start in (("mean", torch.zeros(channels)), ("variance", torch.ones(channels))):
+            if as_parameters:
+                self.register_parameter(name, nn.Parameter(start, requires_grad=False))
+            else:
+                self.register_buffer(name, start)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     @property
     def scale(self) -> Tensor:
-        return self.spread * (self.variance + _QUIET * self.variance.mean() + 1e-4).rsqrt()
+        variance = self.variance.detach()
+        return self.std * (variance + _QUIET * variance.mean() + 1e-4).rsqrt()
 
     def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         """`x` is [batch, rows, columns, channels], and `real` [batch, rows, columns] leaves out padding."""
         if self.training:
             self._update(x.detach().to(self.mean), real)
-        return (x - self.mean) * self.scale
+        return (x - self.mean.detach()).mul_(self.scale)
 
+    @torch.no_grad()
     def _update(self, x: Tensor, real: Tensor | None) -> None:
         def average(values: Tensor) -> Tensor:
             return (
@@ -61,7 +67,7 @@ class Standardize(nn.Module):
 
         self.steps += 1
         move(self.mean, average(x))
-        move(self.variance, average((x - self.mean).square()))
+        move(self.variance, average((x - self.mean).square_()))
 
 
 def restride(x: Tensor, sizes: Tensor | None, old: int, new: int) -> Tensor:
@@ -86,23 +92,33 @@ class MixedLevel(nn.Module):
         sources: The stride and the channels of the branch's map, and of the tokens.
         channels: Of the result.
         stride: Of the result. A finer source is pooled first. A coarser one is enlarged after its layer.
+        stds: The standard deviation that each source gets.
+        average_statistics: `Standardize`'s `as_parameters`.
     """
 
     rectified: Tensor
 
-    def __init__(self, sources: list[tuple[int, int]], channels: int, stride: int) -> None:
+    def __init__(
+        self,
+        sources: list[tuple[int, int]],
+        channels: int,
+        stride: int,
+        stds: Sequence[float],
+        average_statistics: bool,
+    ) -> None:
         super().__init__()
         self.source_strides, widths = zip(*sources)
         self.stride = stride
-        spreads = _SPREADS[min(_SPREADS, key=lambda listed: abs(listed - stride))]
-        self.standardize = nn.ModuleList(Standardize(*pair) for pair in zip(widths, spreads, strict=True))
+        self.standardize = nn.ModuleList(
+            Standardize(width, std, average_statistics) for width, std in zip(widths, stds, strict=True)
+        )
         self.mixes = nn.ModuleList(
             QuickLinear(width, channels, bias=i == 0) for i, width in enumerate(widths)
         )
         mixes = cast(list[nn.Linear], self.mixes)
         for mix in mixes:  # so that no direction is lost or favoured
             nn.init.orthogonal_(mix.weight, max(channels / mix.in_features, 1) ** 0.5)  # type: ignore[arg-type]
-        nn.init.constant_(mixes[0].bias, -_THRESHOLD * math.hypot(*spreads))
+        nn.init.constant_(mixes[0].bias, -_THRESHOLD * math.hypot(*stds))
         self.register_buffer("rectified", torch.ones((), dtype=torch.long))
         self._rectified = True  # the buffer's value, which a GPU would have to be waited for
 

@@ -1,9 +1,11 @@
 """ViTBackbone, the entry that replaces ResNet in a config."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import torch
 from mmengine.logging import print_log
 from mmengine.registry import MODELS
 from torch import Tensor, nn
@@ -15,12 +17,15 @@ from ...vit.lora import LoRA
 from ...vit.model import DEFAULT_WEIGHTS, ViT
 from ...vit.spec import ViTSpec
 from ...vit.weights.layout import list_briefly
+from . import standardized  # noqa: F401  (registers the control for comparisons)
 from .conv_branch import ConvBranchSpec
-from .maps import FeatureMaps
-from .normalisation import calling_preprocessor, check_normalisation
+from .maps import SOURCE_STDS, FeatureMaps
+from .normalisation import check_value_range
 
 RESNET_CHANNELS = (256, 512, 1024, 2048)
 RESNET_STRIDES = (4, 8, 16, 32)
+_ARCHITECTURE = "architecture_json"  # in the state: the keys that the levels' weights depend on
+_UNRECORDED_STDS = [[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]]  # of a branch whose state lacks that entry
 
 
 def build_vit(
@@ -63,9 +68,11 @@ class ViTBackbone(FeatureMaps):
         out_indices: The stages to return; by default all.
         out_channels: Each stage's channels, or one number for all.
         out_strides: Each stage's stride. Its map has ceil(H / stride) by ceil(W / stride) cells.
-        conv_branch: A dict, even an empty one, adds the first two stages of a pretrained ResNet-18. Each
-            map is then a mix of their features and the ViT's, through a ReLU.
-            Its keys are `pretrained` and `frozen_stages`. None gives ViTDet's simple pyramid.
+        conv_branch: The first two stages of a pretrained ResNet-18 run beside the ViT, and each map is a mix
+            of their features and the ViT's, through a ReLU. Its keys are `pretrained` and `frozen_stages`.
+            None gives ViTDet's simple pyramid.
+        token_budget: Beside the branch, the ViT reads a smaller copy of a large image. Each side is cut to
+            the square root of this many tokens, but never to less than half. None reads the whole image.
         blocks: The blocks to read; by default the last of each quarter, but with `conv_branch`
             not of the first.
         token_stride: Pixels a token; by default the power of two that is nearest to the patch size.
@@ -73,6 +80,10 @@ class ViTBackbone(FeatureMaps):
         frozen_blocks: How many blocks, with the embeddings, do not learn.
         with_cp: Save memory by computing activations again in the backward pass.
         ignore_padding: Hide the zeros that batching adds below and to the right of an image.
+        check_input: Stop if the images are not normalised as the pretrained weights need.
+        source_stds: The standard deviations of the branch's features and of the tokens, in the maps of
+            stride 4 or less, 8, and 16 or more.
+        average_statistics: Let weight averaging, as in a mean teacher, cover the maps' running statistics.
     """
 
     def __init__(
@@ -83,13 +94,17 @@ class ViTBackbone(FeatureMaps):
         out_indices: Sequence[int] | None = None,
         out_channels: Sequence[int] | int = RESNET_CHANNELS,
         out_strides: Sequence[int] = RESNET_STRIDES,
-        conv_branch: dict[str, Any] | None = None,
+        conv_branch: dict[str, Any] | None = {},  # noqa: B006  (only read)
+        token_budget: int | None = 576,
         blocks: Sequence[int] | None = None,
         token_stride: int | None = None,
         refine: bool = False,
         frozen_blocks: int = 0,
         with_cp: bool = False,
         ignore_padding: bool = True,
+        check_input: bool = True,
+        source_stds: Sequence[Sequence[float]] = SOURCE_STDS,
+        average_statistics: bool = True,
         init_cfg: None = None,
         **stray: Any,
     ) -> None:
@@ -110,9 +125,12 @@ class ViTBackbone(FeatureMaps):
             )
         if not isinstance(conv_branch, dict | None):
             raise InputError(f"conv_branch must be None, or a dict such as dict(), not {conv_branch!r}.")
+        if [len(pair) if isinstance(pair, Sequence) else 0 for pair in source_stds] != [2, 2, 2]:
+            raise InputError(f"source_stds must be three pairs, such as {SOURCE_STDS}, not {source_stds!r}.")
+        channels = [out_channels[index] for index in indices]
         super().__init__(
             build_vit(pretrained, vit, frozen_blocks, with_cp),
-            [out_channels[index] for index in indices],
+            channels,
             [out_strides[index] for index in indices],
             blocks=blocks,
             token_stride=token_stride,
@@ -121,21 +139,28 @@ class ViTBackbone(FeatureMaps):
             conv_branch=None
             if conv_branch is None
             else from_fields(ConvBranchSpec, conv_branch, "conv_branch"),
+            token_budget=token_budget,
+            source_stds=source_stds,
+            average_statistics=average_statistics,
         )
         self.pretrained = pretrained
-        self._input_checked = False
-        self._check_normalisation()
+        self.checks_input = check_input and pretrained is not None
+        self._has_run = False
+        self._architecture = {
+            "conv_branch": None if conv_branch is None else {},
+            "out_channels": channels,
+            "out_strides": list(self.strides),
+            "blocks": [index % self.vit.spec.depth for index in self.blocks],
+            "refine": refine,
+            "source_stds": None if conv_branch is None else [list(pair) for pair in source_stds],
+        }
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if not self._input_checked and not is_capturing():  # it was built first, and put into a model later
-            self._check_normalisation()
-            self._input_checked = True
-        return super().forward(images)
-
-    def _check_normalisation(self) -> None:
-        if self.pretrained is not None and (preprocessor := calling_preprocessor()) is not None:
-            check_normalisation(preprocessor, self.vit, self.pretrained)
-            self._input_checked = True
+        maps = super().forward(images)
+        if self.checks_input and not self._has_run and not is_capturing():  # once, as a GPU has to wait
+            check_value_range(images, self.vit)
+            self._has_run = True
+        return maps
 
     def init_weights(self) -> None:
         """Change nothing: the weights were loaded when the backbone was built."""
@@ -147,7 +172,14 @@ class ViTBackbone(FeatureMaps):
             return self
         return super().apply(fn)
 
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        text = json.dumps(self._architecture).encode()
+        destination[prefix + _ARCHITECTURE] = torch.tensor(list(text), dtype=torch.uint8, device="cpu")
+
     def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        """mmengine only logs a checkpoint that does not fit, and would go on with untrained maps."""
+        record = state_dict.pop(prefix + _ARCHITECTURE, None)
         ours = (prefix + "vit.", prefix + "levels.", prefix + "conv_branch.")
         if foreign := [key for key in state_dict if key.startswith(prefix) and not key.startswith(ours)]:
             raise InputError(
@@ -155,4 +187,38 @@ class ViTBackbone(FeatureMaps):
                 "would load nothing from it. Set load_from=None, and give ViT weights as pretrained=. To "
                 "keep its neck and heads, run `vit-backbone swap --keep-heads`."
             )
+        state = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(ours)}
+        if _level_shapes(state):
+            self._check_architecture(state, record)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _check_architecture(self, state: dict[str, Tensor], record: Tensor | None) -> None:
+        if record is not None:
+            stored = json.loads(bytes(record.to(torch.uint8).tolist()))
+        elif any(key.startswith("conv_branch.") for key in state):
+            stored = {"conv_branch": {}, "source_stds": _UNRECORDED_STDS}
+        else:
+            stored = {"conv_branch": None}
+        wanted = {key: value for key, value in stored.items() if self._architecture.get(key) != value}
+        if stored["conv_branch"] is None:
+            wanted.pop("source_stds", None)
+        elif wanted and record is None:
+            wanted["token_budget"] = None
+        if wanted.keys() & {"out_channels", "out_strides"}:
+            wanted |= {key: stored[key] for key in ("out_channels", "out_strides")} | {"out_indices": None}
+        if wanted:
+            remedy = "set " + ", ".join(f"{key}={value}" for key, value in wanted.items())
+        elif _level_shapes(state) != _level_shapes(self.state_dict()):
+            remedy = (
+                "set out_channels, out_strides, out_indices, blocks, token_stride and refine as it had them"
+            )
+        else:
+            return
+        raise InputError(
+            f"The checkpoint's ViTBackbone has another architecture. To load it, {remedy} in the backbone "
+            "entry. To take only its ViT, give the file as pretrained= there."
+        )
+
+
+def _level_shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in state.items() if key.startswith("levels.")}
