@@ -5,6 +5,7 @@ for each image's own, and an exported graph gives the same maps at any size.
 """
 
 import math
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +24,7 @@ def budget_grid(grid: Grid, budget: int) -> Grid:
         torch.sym_max(torch.sym_min(count, side), (count + _MOST_SHRINKING - 1) // _MOST_SHRINKING)
         for count in grid
     )
-    return rows, columns
+    return cast(Grid, (rows, columns))
 
 
 def budget_grids(grids: Tensor, budget: int) -> Tensor:

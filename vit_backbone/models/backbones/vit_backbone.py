@@ -146,7 +146,7 @@ class ViTBackbone(FeatureMaps):
         self.pretrained = pretrained
         self.checks_input = check_input and pretrained is not None
         self._has_run = False
-        self._architecture = {
+        self._architecture: dict[str, Any] = {
             "conv_branch": None if conv_branch is None else {},
             "out_channels": channels,
             "out_strides": list(self.strides),
