@@ -13,10 +13,11 @@ from scipy.spatial.transform import Rotation
 from vit_backbone import InputError, load_frame, open_frames
 from vit_backbone.datasets.frames import table_index
 from vit_backbone.datasets.nuscenes import official_split
-from vit_backbone.datasets.results_file import from_results, to_results
+from vit_backbone.datasets.results_file import from_results, to_results, with_attributes
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.datasets.scenes.write import VERSION_FOLDER, write_scenes
 from vit_backbone.evaluation.nuscenes import Truth, score
+from vit_backbone.geometry.boxes import Boxes
 
 
 def assert_same_frame(a, b, atol=1e-4):
@@ -86,6 +87,23 @@ def test_generated_tables_open_in_the_devkit(scenes, oracle):
     records = open_frames(scenes)
     assert_matches_devkit(scenes, VERSION_FOLDER, records)
     assert_ground_truth_scores_perfectly(records)
+
+
+def test_the_devkit_takes_results_with_other_datasets_classes(oracle, tmp_path):
+    oracle("nuscenes")
+    from nuscenes.eval.common.loaders import load_prediction
+    from nuscenes.eval.detection.data_classes import DetectionBox
+
+    labels = ["car", "cyclist", "tram", "Pedestrian", "van"]
+    boxes = with_attributes(Boxes.of([[x, 0, 1, 4, 2, 2, 0, 0, 0] for x in range(5)], labels))
+    (tmp_path / "results.json").write_text(json.dumps(to_results({"a": boxes, "b": Boxes.of()})))
+    theirs, _ = load_prediction(str(tmp_path / "results.json"), 500, DetectionBox)
+    assert [(box.translation[0], box.detection_name, box.attribute_name) for box in theirs.all] == [
+        (0, "car", "vehicle.parked"),
+        (1, "bicycle", "cycle.with_rider"),
+        (3, "pedestrian", "pedestrian.standing"),
+        (4, "car", "vehicle.parked"),
+    ]
 
 
 def test_generated_scenes_are_seeded_and_splits_share_nothing(scenes):

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..errors import InputError
 from ..geometry.boxes import Boxes
-from .nuscenes import attribute_from_speed
+from .nuscenes import CLASSES, attribute_from_speed
 
 MAX_BOXES = 500
+# KITTI's and Waymo's names for what nuScenes counts in these classes.
+_OFFICIAL_NAMES = {"cyclist": "bicycle", "person": "pedestrian", "person_sitting": "pedestrian", "van": "car"}
 
 
 def with_attributes(boxes: Boxes) -> Boxes:
@@ -19,7 +21,10 @@ def with_attributes(boxes: Boxes) -> Boxes:
 
 
 def to_results(world_boxes: Mapping[str, Boxes]) -> dict[str, Any]:
-    """World-frame boxes by sample token, as the JSON that the devkit and the server take."""
+    """World-frame boxes by sample token, as the JSON that the devkit and the server take.
+
+    They refuse a file with any class but their ten, so boxes of other classes are left out.
+    """
     meta = {
         "use_camera": True,
         "use_lidar": False,
@@ -27,7 +32,17 @@ def to_results(world_boxes: Mapping[str, Boxes]) -> dict[str, Any]:
         "use_map": False,
         "use_external": False,
     }
-    return {"meta": meta, "results": {token: _rows(token, boxes) for token, boxes in world_boxes.items()}}
+    results = {token: _rows(token, _official(boxes)) for token, boxes in world_boxes.items()}
+    return {"meta": meta, "results": results}
+
+
+def _official(boxes: Boxes) -> Boxes:
+    given = [label.lower() for label in boxes.labels.tolist()]
+    labels = np.array([_OFFICIAL_NAMES.get(label, label) for label in given], str)
+    renamed = replace(boxes, labels=labels)
+    attributes = np.where(labels == boxes.labels, boxes.attributes, with_attributes(renamed).attributes)
+    attributes = np.where(np.isin(given, ["cyclist"]), "cycle.with_rider", attributes)
+    return replace(renamed, attributes=attributes)[np.isin(labels, CLASSES)]
 
 
 def _rows(token: str, boxes: Boxes) -> list[dict[str, Any]]:
