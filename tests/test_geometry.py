@@ -116,3 +116,12 @@ def test_ids_stay_with_their_boxes():
     assert Boxes.of(rows, ["car"] * 3).ids.tolist() == [-1] * 3
     tracked = Boxes.of(rows, ["car"] * 3, ids=[7, 3, 9])
     assert tracked.moved(np.eye(4))[[2, 0]].ids.tolist() == [9, 7]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_pixels_that_are_not_numbers_are_refused(value):
+    frame = random_frame(0, 2)
+    images = tuple(image.float() for image in frame.images)
+    images[1][0, 3, 4] = value
+    with pytest.raises(InputError, match=f"image of {frame.rig.names[1]} holds NaN"):
+        Frame(images, frame.rig)

@@ -63,7 +63,7 @@ class Frame:
         scene: The drive's name. History never crosses from one scene to another.
         ignored_boxes: Where objects may be that are not annotated, in the ego frame.
         ignored_regions: The same in each image: [R, 4] left, top, right and bottom in pixels.
-        seconds: When it was taken, on any clock. A stream uses it to notice a gap.
+        seconds: When it was taken, on any clock, or None. Velocities need it.
         uncut_rig: The rig before the images were cut to a model's size. Scores count what it sees.
     """
 
@@ -80,6 +80,9 @@ class Frame:
 
     def __post_init__(self) -> None:
         check_sizes(self.images, self.rig)
+        for name, image in zip(self.rig.names, self.images):
+            if image.is_floating_point() and not image.isfinite().all():
+                raise InputError(f"The image of {name} holds NaN or infinity. Give RGB bytes, 0 to 255.")
         object.__setattr__(self, "ignored_regions", regions_by_camera(self.ignored_regions, self.rig))
 
     @property
