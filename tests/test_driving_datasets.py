@@ -88,15 +88,70 @@ def test_kitti_splits_and_their_faults(tmp_path):
     assert [record.token for record in open_frames(root / "training", split="train")] == ["0", "1"]
     assert load_frame(root, split="val").ignored_regions[0].tolist() == [[80, 16, 90, 20]]
     (root / "ImageSets/val.txt").write_text("1\n2")
-    assert (
-        "val.txt: 1 of its frames, such as 1, are in train.txt" in check_frames(open_frames(root)).warnings[0]
-    )
+    with pytest.raises(InputError, match="of 'val', such as '1', are in 'train'.*trust_splits.*trust.yaml"):
+        open_frames(root, split="val")
+    (root / "trust.yaml").write_text("trust_splits: true")
+    assert len(open_frames(root, split="val")) == 2
     (root / "training/label_2/2.txt").unlink()
     with pytest.raises(InputError, match="frame 2: .*label_2/2.txt"):
         check_frames(open_frames(root))
     (root / "ImageSets/val.txt").write_text("7")
     with pytest.raises(InputError, match="val.txt lists '7'"):
         open_frames(root, split="val")
+
+
+def test_kitti_files_may_end_in_upper_case(tmp_path):
+    for path in list(write_kitti(tmp_path).rglob("*.*")):
+        path.rename(path.with_suffix(path.suffix.upper()))
+    assert list_splits(tmp_path) == ["train", "val"]
+    assert check_frames(open_frames(tmp_path, split="train"))[:2] == ([], {"car": 2})
+
+
+def test_parked_cars_stand_still_in_a_real_kitti_drive(data):
+    frames, tracks = open_frames(data / "kitti-tracking"), {}
+    report = check_frames(frames)
+    assert (report.warnings, sum(report.labels.values()), report.with_history) == ([], 3030, 446)
+    for frame in frames:
+        boxes = frame.annotations.moved(frame.world_from_ego)
+        for track, box in zip(boxes.ids, boxes.values):
+            tracks.setdefault(track, []).append(box)
+    route = np.diff([frame.world_from_ego[:2, 3] for frame in frames], axis=0)
+    assert len(tracks) == 98 and np.linalg.norm(route, axis=1).sum() == pytest.approx(332, 0.01)
+    # Most of the objects are parked, and the car passes each for tens of metres.
+    assert np.median([np.linalg.norm(track[-1][:2] - track[0][:2]) for track in tracks.values()]) < 0.5
+    assert np.nanmedian(np.linalg.norm(np.vstack(list(tracks.values()))[:, 7:], axis=1)) < 0.3
+
+
+def write_drive(folder, name):
+    """North at 10 m/s, past a parked car and behind one that keeps its distance."""
+    (folder / "image_02" / name).mkdir(parents=True)
+    imu = ["Tr_velo_cam 0 -1 0 0 0 0 -1 0 1 0 0 0", "Tr_imu_velo 1 0 0 -1 0 1 0 0 0 0 1 0"]
+    calib = ["P2: " + " ".join(map(str, P2.ravel())), "R_rect 1 0 0 0 1 0 0 0 1", *imu]
+    files = dict(calib=calib, oxts=[], label_02=[])
+    for i in range(3):
+        Image.new("RGB", (124, 37)).save(folder / "image_02" / name / f"{i:06}.png")
+        files["oxts"].append(f"{49 + np.degrees(i / 6378137)} 8.4 100 0 0 {np.pi / 2}" + " 0" * 24)
+        parked = CAR.replace("-2 1.65 15", f"3 1.65 {20 - i}")
+        files["label_02"] += [f"{i} -1 {DONT_CARE}", f"{i} 4 {parked}", f"{i} 9 {CAR[:-3]} -1.57"]
+    for kind, lines in files.items():
+        (folder / kind).mkdir(exist_ok=True)
+        (folder / kind / f"{name}.txt").write_text("\n".join(lines))
+
+
+def test_kittis_tracking_layout(tmp_path):
+    for name in ("0000", "0003"):
+        write_drive(tmp_path / "training", name)
+    (tmp_path / "ImageSets").mkdir()
+    (tmp_path / "ImageSets/val.txt").write_text("0003\n")
+    frames = open_frames(tmp_path, split="val")
+    assert list_splits(tmp_path) == ["val"] and check_frames(open_frames(tmp_path)).scenes == 2
+    last = frames[2].load()
+    assert (last.scene, last.seconds, last.annotations.ids.tolist()) == ("0003", 0.2, [4, 9])
+    np.testing.assert_allclose(last.world_from_ego, yaw_pose(0, 3, np.pi / 2, -1.65), atol=1e-5)
+    np.testing.assert_allclose(last.annotations.values[:, 7:], [[0, 0], [10, 0]], atol=1e-4)
+    (tmp_path / "training/oxts/0003.txt").write_text("49 8.4 100 0 0 0")
+    with pytest.raises(InputError, match="oxts/0003.txt has no line for frame 2"):
+        open_frames(tmp_path)
 
 
 def test_a_real_kitti_info_file(data):
@@ -131,7 +186,10 @@ def test_a_real_lyft_info_file(data, tmp_path):
 
 @pytest.mark.parametrize("version", ["1.1", "mmdet3d_v1.4"])
 def test_waymo_info_files(oracle, tmp_path, version):
-    """Written as mmdet3d's converters write them, and compared with mmdet3d's own boxes."""
+    """Written as mmdet3d's converters write them, and compared with mmdet3d's own boxes.
+
+    Its camera models read `cam_sync_instances`; `instances` are where the lidar saw them.
+    """
     oracle("mmdet3d")
     from mmdet3d.structures import LiDARInstance3DBoxes
 
@@ -146,7 +204,8 @@ def test_waymo_info_files(oracle, tmp_path, version):
     if version == "1.1":
         stored = [*apply(views["CAM_FRONT"]["lidar2cam"], np.array(box[:3])), 4.5, 1.6, 2, -0.7 - np.pi / 2]
     entry = dict(images=views, ego2global=np.eye(4), lidar_points={})
-    entry["instances"] = [dict(bbox_3d=stored, bbox_label_3d=0, num_lidar_pts=9)]
+    entry["cam_sync_instances"] = [dict(bbox_3d=stored, bbox_label_3d=0, num_lidar_pts=9)]
+    entry["instances"] = [dict(bbox_3d=np.add(stored, 0.5), bbox_label_3d=0, num_lidar_pts=9)] * 2
     entries = [entry | dict(timestamp=1_550_000_000_000_000 + 100_000 * i) for i in range(2)]
     content = dict(metainfo=dict(dataset="waymo", info_version=version), data_list=entries)
     for split in ("train", "val"):
@@ -194,7 +253,6 @@ def test_zero_points_hide_a_box_only_where_points_were_counted(tmp_path):
     ).warnings == []
     uncounted = open_infos(tmp_path, [("a", 0, 0), ("a", 1, 0)])
     assert [frame.annotations.points[0] for frame in uncounted] == [-1, -1]
-    assert "infos.pkl: every box has num_lidar_pts 0" in check_frames(uncounted).warnings[0]
 
 
 def test_mini_splits_within_the_full_tables(oracle):

@@ -200,6 +200,11 @@ def in_tables(name):
             "sensor.json, row 1: an earlier row",
         ),
         (in_tables("sensor"), (1, "channel"), table("sensor")[2]["channel"], "frame 0: .*two key frames of"),
+        ("nuscenes.pkl", ("data_list", 1, "images", "CAM3", "timestamp"), 1.6e9 + 0.5, "frame 1: .*of CAM3"),
+        ("nuscenes.pkl", ("metainfo", "categories", "bus"), 0, "label 0 to both 'car' and 'bus'"),
+        (in_tables("sample_data"), (2, "timestamp"), table("sample")[0]["timestamp"] + 10**6, "out of step"),
+        (in_tables("splits"), ("val",), ["gone"], "such as 'gone', have no frames"),
+        (in_tables("splits"), ("val",), table("splits")["train"], "are in 'train' too"),
     ],
 )
 def test_errors_name_the_entry(root, name, path, value, message):
@@ -210,13 +215,8 @@ def test_errors_name_the_entry(root, name, path, value, message):
 @pytest.mark.parametrize(
     "name, path, value, message",
     [
-        ("nuscenes.pkl", ("data_list", 1, "images", "CAM3", "timestamp"), 1.6e9 + 0.5, "frame 1: .*of CAM3"),
         ("nuscenes.pkl", ("data_list", 1, "images", "CAM3"), REMOVED, "frame 1: only one .*camera CAM3"),
         ("nuscenes.pkl", ("data_list", 1, "timestamp"), 1.6e9 + 500, "500 seconds or more.*milliseconds"),
-        ("nuscenes.pkl", ("metainfo", "categories", "bus"), 0, "label 0 to both 'car' and 'bus'"),
-        (in_tables("sample_data"), (2, "timestamp"), table("sample")[0]["timestamp"] + 10**6, "out of step"),
-        (in_tables("splits"), ("val",), ["gone"], "such as 'gone', have no frames"),
-        (in_tables("splits"), ("val",), table("splits")["train"], "are in 'train' too"),
     ],
 )
 def test_warnings_name_the_entry(root, name, path, value, message):

@@ -1,58 +1,80 @@
-"""Checks of every frame of a source, which `doctor` and training share."""
+"""The checks that need all of a source's frames, which `doctor` and training share.
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+What a single frame shows, such as its calibration, is checked whenever that frame is read.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from ...errors import InputError
-from ...geometry.plausibility import Doubt, box_doubts, camera_doubts, ego_pose_doubts
-from ...geometry.rig import CameraRig
+from ...geometry.boxes import Boxes
+from ...geometry.frame import LONGEST_GAP, follows, seconds_between
+from ...geometry.visibility import in_view
+from .box_checks import box_findings
+from .motion import Moment, check_motion
 from .record import FrameRecord, FrameSource, naming
-from .survey import Survey
+from .trust import Trust
 
 _NO_LABEL = ("", "none", "null", "nan", ".nan")  # what a missing value becomes when a script writes text
-_LONGEST_STAGGER = 0.3  # seconds between the exposures of one frame
 
 
 class Report(NamedTuple):
-    warnings: list[str]  # one for each kind of likely mistake; it names the first frame, and counts all
+    warnings: list[str]  # about what may be right; each names the first frame, and counts all
     labels: dict[str, int]  # the number of boxes with each label, commonest first
     scenes: int
     with_history: int  # frames that closely follow another one, both with an ego pose
 
 
-def check_frames(records: Sequence[FrameRecord]) -> Report:
+def check_frames(records: Sequence[FrameRecord], rename: Mapping[str, str] | None = None) -> Report:
     """Read every frame's calibration, boxes and image headers. Pixels are not decoded.
 
-    Raises InputError at the first frame that cannot be used.
+    Raises InputError for data that would give a wrong result. `rename` says which labels are one class.
     """
     source = records if isinstance(records, FrameSource) else None
-    trusted = source is not None and source.trust_calibration
-    survey, first, counts, labels = Survey(), dict[str, str](), Counter[str](), Counter[str]()
+    trust = Trust.in_folder(getattr(records, "folder", Path())) if source is None else source.trust
+    trust.refuse("trust_splits", () if source is None else source.split_faults())
+    moments, boxes, tokens, scenes = list[Moment](), list[Boxes](), set[str](), set[str]()
+    gaps: dict[str, list[str]] = defaultdict(list)
+    last, with_history, saw_a_box = None, 0, False
     for index in tqdm(range(len(records)), "Checking frames", delay=2):
         record = records[index]
         place = f"frame {index}" if source is None else source.place(index)
         with naming(place), np.errstate(all="ignore"):
             record.check_images()
             _check_labels(record)
-            doubts = [*box_doubts(record.annotations), *_shared_images(record), *survey.add(record, place)]
-            doubts += [] if trusted else [*camera_doubts(record.rig), *ego_pose_doubts(record.world_from_ego)]
-            doubts += [] if trusted else _copied_calibration(record.rig)
-            doubts += [] if source is None else _staggered(source.exposure_seconds(index))
-        labels.update(record.annotations.labels.tolist())
-        for kind, sentence in dict(reversed(doubts)).items():
-            first.setdefault(kind, f"{place}: {sentence}")
-            counts[kind] += 1
-    found = [first[kind] + _in_all(count, len(records)) for kind, count in counts.items()]
-    warnings = [*([] if source is None else source.warnings()), *found, *survey.conclusions()]
-    return Report(warnings, dict(labels.most_common()), len(survey.scenes), survey.with_history)
+            if record.token in tokens:
+                raise InputError(f"an earlier frame has the token {record.token!r} too. List each once.")
+            saw_a_box = saw_a_box or bool(in_view(record.rig, record.annotations.values).any())
+        if last is not None:
+            for gap in _gaps(last, record, scenes):
+                gaps[gap].append(place)
+            posed = record.world_from_ego is not None and last.world_from_ego is not None
+            with_history += posed and follows(record, last)
+        moments.append(Moment(place, record.scene, record.seconds, record.world_from_ego))
+        boxes.append(record.annotations)
+        tokens.add(record.token)
+        scenes.add(record.scene)
+        last = record
+
+    warnings = [] if source is None else list(source.warnings())
+    warnings += [f"{places[0]}: {gap}{_in_all(len(places), 'frames')}" for gap, places in gaps.items()]
+    places = [moment.place for moment in moments]
+    with np.errstate(all="ignore"):
+        check_motion(moments, trust)
+        trust.refuse("trust_labels", _spelling_faults(boxes, places, rename or {}))
+        if any(map(len, boxes)):
+            warnings += _check_boxes(boxes, places, saw_a_box, trust)
+    labels = Counter(label for own in boxes for label in own.labels.tolist())
+    return Report(warnings, dict(labels.most_common()), len(scenes), with_history)
 
 
-def _in_all(count: int, total: int) -> str:
-    return f" This concerns {count:,} of the {total:,} frames." if count > 1 else ""
+def _in_all(count: int, things: str) -> str:
+    return f" This concerns {count:,} {things}." if count > 1 else ""
 
 
 def _check_labels(record: FrameRecord) -> None:
@@ -64,28 +86,51 @@ def _check_labels(record: FrameRecord) -> None:
             )
 
 
-def _shared_images(record: FrameRecord) -> Iterator[Doubt]:
-    for path, count in Counter(record.paths).items():
-        if count > 1:
-            names = " and ".join(name for name, image in zip(record.rig.names, record.paths) if image == path)
-            yield "shared image", f"{names} have the same image, {path}. Give each camera its own images."
+def _spelling_faults(boxes: list[Boxes], places: list[str], rename: Mapping[str, str]) -> Iterator[str]:
+    spellings: dict[str, str] = {}
+    for own, place in zip(boxes, places):
+        for label in dict.fromkeys(rename.get(label, label) for label in own.labels.tolist()):
+            if (known := spellings.setdefault(label.strip().casefold(), label)) != label:
+                yield f"{place}: the labels {known!r} and {label!r} would be two classes. Spell them alike."
 
 
-def _copied_calibration(rig: CameraRig) -> Iterator[Doubt]:
-    first_with: dict[bytes, str] = {}
-    for name, intrinsics, pose in zip(rig.names, rig.intrinsics.numpy(), rig.ego_from_camera.numpy()):
-        if (first := first_with.setdefault(intrinsics.tobytes() + pose.tobytes(), name)) != name:
-            yield (
-                "copied calibration",
-                f"{first} and {name} have the same pose and intrinsics. Give each its own ego_from_camera.",
-            )
+def _check_boxes(boxes: list[Boxes], places: list[str], saw_a_box: bool, trust: Trust) -> Iterator[str]:
+    """Raises the faults, and yields the warnings."""
+    frames = np.repeat(np.arange(len(boxes)), [len(own) for own in boxes])
+    labels = np.concatenate([own.labels for own in boxes])
+    for box, count, text, is_fault in box_findings(np.vstack([own.values for own in boxes]), labels, frames):
+        number = box - np.searchsorted(frames, frames[box])
+        message = f"{places[frames[box]]}: box {number} ({labels[box]}) {text}{_in_all(count, 'boxes')}"
+        if is_fault:
+            trust.refuse("trust_boxes", [message])
+        elif "trust_boxes" not in trust.keys:
+            yield message
+    if not saw_a_box:
+        fault = (
+            f"{places[frames[0]]}: no camera has any box in view, here or in another frame. "
+            "Give boxes and cameras in one ego frame: x forward, y left, z up."
+        )
+        trust.refuse("trust_boxes", [fault])
 
 
-def _staggered(seconds: dict[str, float]) -> Iterator[Doubt]:
-    names = sorted(seconds, key=seconds.__getitem__)
-    if names and (spread := seconds[names[-1]] - seconds[names[0]]) > _LONGEST_STAGGER:
+def _gaps(last: FrameRecord, record: FrameRecord, earlier_scenes: set[str]) -> Iterator[str]:
+    """Why a frame cannot make full use of the one before. Its results are still right."""
+    if last.scene != record.scene:
+        if record.scene in earlier_scenes:
+            yield "its scene goes on after another, which cuts its history. Keep a scene's frames together."
+        return
+    if odd := set(last.rig.names) ^ set(record.rig.names):
+        yield f"only one of this frame and the one before has the camera {min(odd)}. Was the camera off?"
+    for key in ("seconds", "world_from_ego"):
+        if (getattr(last, key) is None) != (getattr(record, key) is None):
+            yield f"only one of this frame and the one before has `{key}`. Give it for every frame."
+    if (step := seconds_between(last, record)) <= 0:
         yield (
-            "stagger",
-            f"the cameras are out of step: by their timestamps, the image of {names[-1]} was taken "
-            f"{spread:,.3g} seconds after that of {names[0]}. Give each frame the images of one moment.",
+            "its time is not after the frame before, so it has no history. Put the frames in time order, "
+            "and name a scene for each recording."
+        )
+    elif step > 10 * LONGEST_GAP:  # as 50 frames a second are, in milliseconds
+        yield (
+            f"it comes over {10 * LONGEST_GAP:g} seconds after the frame before, so it has no history. If "
+            "the times are in milliseconds, convert them. Name a scene for each recording."
         )

@@ -7,19 +7,20 @@ import numpy as np
 from ...errors import InputError
 from ...geometry.frame import LONGEST_GAP
 
-UNITS = {1.0: "seconds", 1e3: "milliseconds", 1e6: "microseconds", 1e9: "nanoseconds"}
+UNITS = (1.0, 1e3, 1e6, 1e9)  # the ticks in a second: from seconds to nanoseconds
+LONGEST_STAGGER = 0.3  # seconds between the exposures of one frame
 SHORTEST_GAP = 0.004  # seconds: 250 frames a second
 _HOUR = 3600
 _UNIX_TIMES = (1e9, 4e9)  # seconds: the years 2001 to 2096
 
 
 def unit_of_date(stamp: float) -> float | None:
-    """The key of `UNITS` in which a timestamp is a date of this century, if there is one."""
+    """The one of `UNITS` in which a timestamp is a date of this century, if there is one."""
     return next((unit for unit in UNITS if _UNIX_TIMES[0] <= stamp / unit <= _UNIX_TIMES[1]), None)
 
 
 def ticks_per_second(times: Sequence[float] | np.ndarray, scenes: Sequence[str], expected: float) -> float:
-    """The unit of `times`, as a key of `UNITS`. It is `expected` unless the numbers show another.
+    """The unit of `times`, as one of `UNITS`. It is `expected` unless the numbers show another.
 
     They show it by being a date of this century, or by the step from frame to frame. Steps alone never
     show milliseconds, because frames that are 100 seconds apart would look the same.

@@ -58,7 +58,7 @@ def class_names(metainfo: dict, dataset: str) -> dict[int, str]:
 
 def point_counts(entry: dict) -> np.ndarray:
     """The lidar and radar points in each box of any kind of entry. Negative if unknown."""
-    if "instances" in entry:
+    if {"instances", "cam_sync_instances"} & set(entry):
         return np.array([_points(item) for item in _items(entry)])
     counts = [np.ravel(_given(entry, key, -1)) for key in ("num_lidar_pts", "num_radar_pts")]
     return np.array(list(map(point_count, *np.broadcast_arrays(*counts))))
@@ -70,7 +70,8 @@ def _given(owner: dict, key: str, default: Any) -> Any:
 
 
 def _items(entry: dict) -> list[dict]:
-    return _given(entry, "instances", [])
+    """Waymo's cameras fire up to 0.1 s from its lidar, so it also gives boxes as the cameras see them."""
+    return _given(entry, "cam_sync_instances", _given(entry, "instances", []))
 
 
 def _points(item: dict) -> float:

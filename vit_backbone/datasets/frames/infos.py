@@ -12,13 +12,13 @@ from ... import limits
 from ...errors import InputError
 from ...files import check_file_size
 from ...geometry.frame import LONGEST_GAP
-from ...geometry.plausibility import check_plausible
 from ...geometry.poses import numbers
 from ...geometry.rig import CameraRig
 from ...pickles import SafeUnpickler
 from . import info_entries
 from .clocks import ticks_per_second, unit_of_date
 from .record import FrameRecord, FrameSource, naming, never_counted, stored_size
+from .trust import Trust
 
 BOX_LAYOUTS = {
     "bevformer": "mmdet3d up to 0.18, BEVFormer, VAD, UniAD 1.0: w, l, h and -yaw - pi/2",
@@ -58,7 +58,7 @@ class InfoFile(FrameSource):
     all_apart = False  # no scene is named, and no frame closely follows another
 
     def __init__(self, path: Path, box_layout: str | None) -> None:
-        self.path, self.box_layout = path, box_layout
+        self.path, self.box_layout, self.trust = path, box_layout, Trust.in_folder(path.parent)
         check_file_size(path, limits.INFO_BYTES)
         with naming(path):
             content = _unpickle(path)
@@ -73,9 +73,19 @@ class InfoFile(FrameSource):
             if self.modern and self.entries:
                 self.dataset = info_entries.dataset_of(self.metainfo, self.entries[0])
                 self.names = info_entries.class_names(self.metainfo, self.dataset)
+                self.trust.refuse("trust_labels", self._shared_labels())
             self._check_box_layout()
             self._put_in_order()
             self.uncounted = never_counted(map(info_entries.point_counts, self.entries))
+
+    def _shared_labels(self) -> Iterator[str]:
+        names: dict[int, str] = {}
+        for name, label in self.metainfo.get("categories", {}).items():
+            if label != -1 and names.setdefault(label, name) != name:
+                yield (
+                    f"metainfo gives the label {label} to both {names[label]!r} and {name!r}, so those boxes "
+                    f"would be read as {self.names[label]!r}. Give each class a label of its own."
+                )
 
     def _check_box_layout(self) -> None:
         if self.modern:
@@ -124,19 +134,11 @@ class InfoFile(FrameSource):
         return {n: float(t) / (unit_of_date(float(t)) or self.ticks) for n, t in stamps.items() if t}
 
     def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
         if self.all_apart:
             yield (
                 f"{self.path}: each frame comes {np.diff(self.seconds).min():,.6g} seconds or more after the "
                 "one before, so none has history. If the timestamps are in milliseconds, convert them."
             )
-        names: dict[int, str] = {}
-        for name, label in self.metainfo.get("categories", {}).items():
-            if label != -1 and names.setdefault(label, name) != name:
-                yield (
-                    f"{self.path}: metainfo gives the label {label} to both {names[label]!r} and {name!r}, "
-                    f"so those boxes are read as {self.names[label]!r}. Give each class a label of its own."
-                )
 
     def _read(self, entry: dict) -> info_entries.Entry:
         if not self.modern:
@@ -153,7 +155,6 @@ class InfoFile(FrameSource):
         files, intrinsics, poses = zip(*views.values())
         paths = tuple(self._image(name, file) for name, file in zip(views, files))
         rig = CameraRig(list(views), intrinsics, poses, [stored_size(path) for path in paths])
-        check_plausible(rig)
         token = str(self.entries[index].get("token", index if self.dataset == "nuscenes" else paths[0].stem))
         seconds = float(self.seconds[index])
         return FrameRecord(

@@ -1,6 +1,6 @@
 """KITTI's object layout, and its conventions, which some info files share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,11 @@ from ... import limits
 from ...errors import InputError
 from ...files import read_text
 from ...geometry.boxes import Boxes
-from ...geometry.plausibility import check_plausible
 from ...geometry.poses import apply, numbers, pose
 from ...geometry.rig import CameraRig
 from ..images import list_images
-from .record import FrameRecord, FrameSource, naming, no_such_split, stored_size
+from .record import FrameRecord, FrameSource, naming, no_such_split, overlap_faults, stored_size
+from .trust import Trust
 
 CAMERA = "CAM2"  # the left colour camera, as mmdet3d calls it
 # Boxes stand upright in the frame of the reference camera, which is 1.65 m above the road. So the ego
@@ -50,17 +50,28 @@ def is_kitti(folder: Path) -> bool:
 
 def split_files(folder: Path) -> dict[str, Path]:
     """Beside `training/`, or in the folder itself."""
-    roots = [folder, *([folder.resolve().parent] if _has_frames(folder) else [])]
-    lists = (path for root in reversed(roots) for path in sorted(root.glob("ImageSets/[!.]*.txt")))
-    return {path.stem: path for path in lists}
+    beside = text_files(folder.resolve().parent / "ImageSets") if (folder / "calib").is_dir() else {}
+    return beside | text_files(folder / "ImageSets")
 
 
-def _lines(path: Path) -> list[str]:
+def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in paths:
+        if found.setdefault(path.stem, path) != path:
+            raise InputError(f"{path} and {found[path.stem].name} have one name. Keep one.")
+    return found
+
+
+def text_files(folder: Path) -> dict[str, Path]:
+    return by_stem(sorted(folder.glob("[!.]*.[tT][xX][tT]")))
+
+
+def lines(path: Path) -> list[str]:
     return read_text(path, limits.LABEL_BYTES).splitlines()
 
 
-def _listed(path: Path) -> list[str]:
-    return [line.strip() for line in _lines(path) if line.strip()]
+def listed(path: Path) -> list[str]:
+    return [line.strip() for line in lines(path) if line.strip()]
 
 
 class Kitti(FrameSource):
@@ -70,13 +81,12 @@ class Kitti(FrameSource):
         self.path, self.split, self.lists = root, split, split_files(root)
         part = "testing" if split == "test" and _has_frames(root / "testing") else "training"
         self.folder = root if _has_frames(root) else root / part
-        self.images: dict[str, Path] = {}
-        for image in list_images(self.folder / "image_2"):
-            if self.images.setdefault(image.stem, image) != image:
-                raise InputError(f"{image} and {self.images[image.stem].name} are one frame. Keep one.")
+        self.trust = Trust.in_folder(root)
+        self.images = by_stem(list_images(self.folder / "image_2"))
+        self.calibrations, self.labels = (text_files(self.folder / name) for name in ("calib", "label_2"))
         if split is not None and split not in self.lists:
             raise no_such_split(root, split, list(self.lists), f"List its frames in ImageSets/{split}.txt.")
-        self.names = list(self.images) if split is None else _listed(self.lists[split])
+        self.names = list(self.images) if split is None else listed(self.lists[split])
         if absent := [name for name in self.names if name not in self.images]:
             raise InputError(
                 f"{self.lists[str(split)]} lists {absent[0]!r}, which has no image in "
@@ -90,52 +100,60 @@ class Kitti(FrameSource):
         return f"{self.folder}, frame {self.names[index]}"
 
     def warnings(self) -> Iterator[str]:
-        if orphans := [p for p in self.folder.glob("label_2/[!.]*.txt") if p.stem not in self.images]:
+        if orphans := [path for name, path in self.labels.items() if name not in self.images]:
             yield (
                 f"{min(orphans)} has no image in image_2, so its boxes are not used. Add the image, or "
                 f"remove the file. This concerns {len(orphans):,} of the label files."
             )
-        if {"train", "val"} <= set(self.lists):
-            train, val = self.lists["train"], self.lists["val"]
-            if both := set(_listed(train)) & set(_listed(val)):
-                yield (
-                    f"{val}: {len(both)} of its frames, such as {min(both)}, are in {train.name} too, which "
-                    "makes scores too high. Keep each frame in one list."
-                )
+
+    def split_faults(self) -> Iterator[str]:
+        return list_faults(self.lists)
 
     def _record(self, index: int) -> FrameRecord:
         name = self.names[index]
         image = self.images[name]
-        rig = _rig(self.folder / "calib" / f"{name}.txt", stored_size(image))
-        labels = self.folder / "label_2"
-        boxes, regions = (
-            _objects(labels / f"{name}.txt") if labels.is_dir() else (Boxes.of(), np.zeros((0, 4)))
-        )
+        calibration = self.calibrations.get(name, self.folder / "calib" / f"{name}.txt")
+        rows = []
+        if (self.folder / "label_2").is_dir():
+            path = self.labels.get(name, self.folder / "label_2" / f"{name}.txt")
+            rows = [(f"label_2/{path.name}, line {n}", line.split()) for n, line in enumerate(lines(path), 1)]
+        boxes, regions = read_objects(rows)
+        rig = read_rig(calibration, stored_size(image))
         return FrameRecord(name, name, 0.0, (image,), rig, None, boxes, ignored_regions=(regions,))
 
 
-def _rig(path: Path, size: tuple[int, int]) -> CameraRig:
-    found = [
-        line.partition(":")[2].split() for line in _lines(path) if line.partition(":")[0].strip() == "P2"
-    ]
+def list_faults(lists: dict[str, Path]) -> Iterator[str]:
+    """The split `test` has a folder of its own, in which the same names are other frames."""
+    if names := {split: listed(path) for split, path in lists.items() if split != "test"}:
+        yield from overlap_faults(lists[min(names)].parent, names)
+
+
+def read_matrix(path: Path, *keys: str) -> np.ndarray:
+    """The numbers on the line of a calibration file that starts with one of `keys`."""
+    rows = (line.replace(":", " ").split() for line in lines(path))
+    found = [words[1:] for words in rows if words and words[0] in keys]
     with naming(f"calib/{path.name}"):
         if len(found) != 1:
-            raise InputError("it must have one line that starts with `P2:`, the colour camera's projection.")
-        intrinsics, reference_from_camera = split_projection(found[0], "P2")
-        rig = CameraRig([CAMERA], [intrinsics], [EGO_FROM_REFERENCE @ reference_from_camera], [size])
-        check_plausible(rig)
-    return rig
+            raise InputError(f"it must have one line that starts with `{keys[0]}`.")
+        return numbers(found[0], keys[0], (3, 4), (4, 4), (3, 3))
 
 
-def _objects(path: Path) -> tuple[Boxes, np.ndarray]:
-    """The boxes, and the DontCare regions."""
+def read_rig(path: Path, size: tuple[int, int]) -> CameraRig:
+    projection = read_matrix(path, "P2")
+    with naming(f"calib/{path.name}"):
+        intrinsics, reference_from_camera = split_projection(projection, "P2")
+        return CameraRig([CAMERA], [intrinsics], [EGO_FROM_REFERENCE @ reference_from_camera], [size])
+
+
+def read_objects(label_lines: Iterable[tuple[str, list[str]]]) -> tuple[Boxes, np.ndarray]:
+    """The boxes and the DontCare regions, from each line's place and words."""
     labels, rows, regions = [], [], []
-    for number, words in enumerate(map(str.split, _lines(path)), 1):
+    for place, words in label_lines:
         if not words:
             continue
-        with naming(f"label_2/{path.name}, line {number}"):
+        with naming(place):
             if len(words) not in (15, 16):  # the last may be a score
-                raise InputError(f"it has {len(words)} values. Give a type without spaces, and 14 numbers.")
+                raise InputError("give a type without spaces, and 14 numbers after it.")
             values = numbers(words[1:15], "the line", (14,))
             height, width, length, x, y, z, rotation = values[7:]
             if words[0].lower() == "dontcare":

@@ -1,7 +1,8 @@
 """A frame before its images are read, and what the readers have in common."""
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,17 +15,21 @@ from PIL import Image
 from ...errors import InputError
 from ...geometry.boxes import Boxes
 from ...geometry.frame import Frame, follows, regions_by_camera
+from ...geometry.plausibility import ego_pose_faults, rig_faults
 from ...geometry.rig import CameraRig
 from ..images import read_header, read_image
+from ..split_names import split_called
+from .clocks import LONGEST_STAGGER
+from .trust import Trust
 
 
 @dataclass(frozen=True)
 class FrameRecord:
-    """A `Frame` with paths in place of its images, and with its time. `load` reads the images."""
+    """A `Frame` with paths in place of its images. `load` reads the images."""
 
     token: str
     scene: str
-    seconds: float
+    seconds: float | None
     paths: tuple[Path, ...]
     rig: CameraRig
     world_from_ego: np.ndarray | None
@@ -36,9 +41,7 @@ class FrameRecord:
         object.__setattr__(self, "ignored_regions", regions_by_camera(self.ignored_regions, self.rig))
 
     def load(self) -> Frame:
-        images = tuple(
-            torch.from_numpy(read_image(path, upright=False)).permute(2, 0, 1) for path in self.paths
-        )
+        images = tuple(torch.from_numpy(self._pixels(i)).permute(2, 0, 1) for i in range(len(self.paths)))
         self._check_sizes([tuple(image.shape[1:]) for image in images])
         return Frame(
             images,
@@ -54,7 +57,13 @@ class FrameRecord:
 
     def check_images(self) -> None:
         """Raise what `load` would, as far as the images' headers show it."""
-        self._check_sizes([stored_size(path) for path in self.paths])
+        self._check_sizes([self._size(camera) for camera in range(len(self.paths))])
+
+    def _pixels(self, camera: int) -> np.ndarray:
+        return read_image(self.paths[camera], upright=False)
+
+    def _size(self, camera: int) -> tuple[int, int]:
+        return stored_size(self.paths[camera])
 
     def _check_sizes(self, sizes: list[tuple[int, ...]]) -> None:
         for path, size, (height, width) in zip(self.paths, sizes, self.rig.sizes):
@@ -98,6 +107,18 @@ def no_such_split(path: Path, split: str, splits: Sequence[str], how_to_add: str
     return InputError(f"{path} has no split {split!r}. {choice} {how_to_add}")
 
 
+def overlap_faults(where: Path, splits: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    """`splits` names the frames or scenes of each split."""
+    kinds = {name: split_called(name) for name in splits}
+    for train, scored in itertools.permutations(splits, 2):
+        held_out = kinds[train] == "train" and kinds[scored] in ("val", "test")
+        if held_out and (both := set(splits[train]) & set(splits[scored])):
+            yield (
+                f"{where}: {len(both)} of the entries of {scored!r}, such as {min(both)!r}, are in {train!r} "
+                "too, which makes scores too high. Keep each in one list."
+            )
+
+
 def point_count(lidar: Any, radar: Any) -> float:
     """The points in a box, or -1 if the lidar's were not counted and the radar has none."""
     lidar, radar = (-1.0 if count is None else float(count) for count in (lidar, radar))
@@ -118,8 +139,9 @@ class FrameSource(Sequence[FrameRecord]):
     """Builds and checks each record when it is asked for, so that opening stays quick."""
 
     path: Path
-    trust_calibration = False  # the user vouches for cameras that look unlikely
+    trust: Trust
     uncounted = False  # see `never_counted`
+    _checked_rig: CameraRig | None = None  # the last one, which many frames may share
 
     @abstractmethod
     def _record(self, index: int) -> FrameRecord: ...
@@ -132,13 +154,18 @@ class FrameSource(Sequence[FrameRecord]):
         """When each camera took its image of a frame, if the source says."""
         return {}
 
+    def split_faults(self) -> Iterator[str]:
+        """What would make a split's scores wrong. They matter only once a split is chosen."""
+        yield from ()
+
     def warnings(self) -> Iterator[str]:
-        """Likely mistakes that the records do not show."""
-        if self.uncounted:
-            yield (
-                f"{self.path}: every box has num_lidar_pts 0, which would mark them all as hidden, so the "
-                "counts are ignored. Write -1 where points were not counted."
-            )
+        """What may be a mistake, and does not show in the records."""
+        yield from ()
+
+    def check_rig(self, rig: CameraRig) -> None:
+        if rig is not self._checked_rig:
+            self.trust.refuse("trust_calibration", rig_faults(rig))
+            self._checked_rig = rig
 
     def __getitem__(self, index: Any) -> Any:
         chosen = range(len(self))[index]
@@ -146,10 +173,26 @@ class FrameSource(Sequence[FrameRecord]):
             return [self[i] for i in chosen]
         with naming(self.place(chosen)):
             record = self._record(chosen)
+            self.check_rig(record.rig)
+            self.trust.refuse("trust_calibration", ego_pose_faults(record.world_from_ego))
+            self.trust.refuse("trust_pairing", _pairing_faults(record, self.exposure_seconds(chosen)))
         if self.uncounted:
             boxes = replace(record.annotations, points=np.full(len(record.annotations), -1))
             return replace(record, annotations=boxes)
         return record
+
+
+def _pairing_faults(record: FrameRecord, seconds: dict[str, float]) -> Iterator[str]:
+    first_with: dict[Path, str] = {}
+    for name, path in zip(record.rig.names, record.paths):
+        if (first := first_with.setdefault(path, name)) != name:
+            yield f"{first} and {name} have the same image, {path}. Give each camera its own."
+    names = sorted(seconds, key=seconds.__getitem__)
+    if names and (stagger := seconds[names[-1]] - seconds[names[0]]) > LONGEST_STAGGER:
+        yield (
+            f"the cameras are out of step: by their timestamps, the image of {names[-1]} was taken "
+            f"{stagger:,.3g} seconds after that of {names[0]}. Give each frame the images of one moment."
+        )
 
 
 def predecessor(frames: Sequence[FrameRecord], index: int, record: FrameRecord) -> FrameRecord | None:

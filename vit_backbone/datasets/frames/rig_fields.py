@@ -1,34 +1,21 @@
-"""The values in a rig file: poses, cameras, boxes and regions. docs/reference/data.md gives the format."""
+"""The values in a rig file: poses, boxes and regions. docs/reference/data.md gives the format."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
 from ...geometry.boxes import Boxes
-from ...geometry.lens import Lens
 from ...geometry.poses import numbers, quaternion_pose, rigid
-from ..images import read_header
-from .record import naming, stored_size
-
-CALIBRATION_KEYS = ("intrinsics", "ego_from_camera", "distortion", "width", "height")
-
-
-class Calibration(NamedTuple):
-    """In the order of CameraRig's arguments."""
-
-    intrinsics: Any
-    ego_from_camera: np.ndarray
-    size: tuple[int, int]
-    lens: Lens
+from .record import naming
 
 
 def fields(value: Any, *known: str) -> dict[str, Any]:
     """A mapping with no other keys than `known`. A key whose value is null counts as absent."""
     if not isinstance(value, dict):
         raise InputError(f"expected a mapping with the keys {', '.join(known)}.")
-    if unknown := sorted(set(value) - set(known)):
+    if unknown := sorted(set(value) - set(known), key=str):
         raise InputError(f"unknown key {unknown[0]!r}. The keys here are {', '.join(known)}.")
     return {key: item for key, item in value.items() if item is not None}
 
@@ -48,6 +35,10 @@ def word(value: Any, name: str) -> str:
     return str(value)
 
 
+def read_path(value: Any, name: str, folder: Path) -> Path:
+    return folder / Path(word(value, name).replace("\\", "/")).expanduser()
+
+
 def read_pose(value: Any, name: str) -> np.ndarray:
     if not isinstance(value, dict):
         return rigid(value, name)
@@ -62,36 +53,19 @@ def read_pose(value: Any, name: str) -> np.ndarray:
     return quaternion_pose(np.roll(quaternion, int(orders[0].endswith("w"))), given["translation"], name)
 
 
-def read_calibration(camera: dict[str, Any], image: Path) -> Calibration:
-    """Without a width and height, the camera is taken to be calibrated at the size of `image`."""
-    intrinsics, size, lens = camera["intrinsics"], stored_size(image), Lens()
-    if isinstance(intrinsics, dict):
-        k = fields(intrinsics, "fx", "fy", "cx", "cy")
-        intrinsics = [[k["fx"], 0, k["cx"]], [0, k["fy"], k["cy"]], [0, 0, 1]]
-    if "width" in camera or "height" in camera:
-        height, width = numbers([camera["height"], camera["width"]], "height and width", (2,))
-        size = (int(height), int(width))
-    elif read_header(image).turned:
-        raise InputError(
-            f"{image} has an EXIF rotation, so it is unclear which way up it was calibrated. "
-            "Calibrate on the pixels as stored, and confirm it by giving width and height."
-        )
-    if "distortion" in camera:
-        distortion = fields(camera["distortion"], "model", "coefficients")
-        lens = Lens(distortion["model"], distortion["coefficients"])
-    return Calibration(intrinsics, read_pose(camera["ego_from_camera"], "ego_from_camera"), size, lens)
-
-
 def read_boxes(value: Any, name: str, default_label: str | None = None) -> Boxes:
-    rows, labels = [], []
+    rows, labels, ids = [], [], []
     for index, item in enumerate(listed(value, name)):
         with naming(f"{name}[{index}]"):
-            box = fields(item, "label", "centre", "length", "width", "height", "yaw", "velocity")
+            box = fields(item, "label", "centre", "length", "width", "height", "yaw", "velocity", "id")
             labels.append(word(box.get("label", default_label), "the label").strip())
             if not labels[-1]:
                 raise InputError("the label is empty. Give a name.")
             rows.append(_box_values(box))
-    return Boxes.of(rows, labels)
+            if (track := float(numbers(box.get("id", -1), "a box's id", ()))) % 1 or abs(track) >= 2**53:
+                raise InputError("a box's id must be a whole number of at most 15 digits.")
+            ids.append(int(track))
+    return Boxes.of(rows, labels, ids=ids)
 
 
 def _box_values(box: dict[str, Any]) -> list[float]:

@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...files import read_json, read_text
+from ...files import read_json
 from ...geometry.boxes import Boxes
-from ...geometry.plausibility import check_plausible
 from ...geometry.poses import quaternion_poses
 from ...geometry.rig import NUSCENES_CAMERAS, CameraRig
 from ..nuscenes import DETECTION_NAMES, OFFICIAL_SPLITS, official_split
-from .record import FrameRecord, FrameSource, naming, never_counted
+from .documents import read_document
+from .record import FrameRecord, FrameSource, naming, never_counted, overlap_faults
 from .table_index import load_index
-from .unique_keys import parse_unique_json
+from .trust import Trust
 
 GENERATED_VERSION = 1  # of `generated.json`, which marks a folder written by `vit-backbone scenes`
 
@@ -26,7 +26,7 @@ def _version(folder: Path) -> str:
 
 def _custom_splits(folder: Path) -> dict[str, list[str]]:
     path = folder / "splits.json"
-    splits = parse_unique_json(read_text(path), path) if path.exists() else {}
+    splits = read_document(path) if path.exists() else {}
     if not isinstance(splits, dict) or not all(
         isinstance(scenes, list) and all(isinstance(name, str) for name in scenes)
         for scenes in splits.values()
@@ -43,7 +43,7 @@ class Tables(FrameSource):
     """A frame's ego frame is the car's at the lidar's timestamp, or without one at the first camera's."""
 
     def __init__(self, folder: Path, split: str | None) -> None:
-        self.path = folder
+        self.path, self.split, self.trust = folder, split, Trust.in_folder(folder)
         with naming(folder):
             marker = folder / "generated.json"
             if marker.exists() and read_json(marker)["version"] != GENERATED_VERSION:
@@ -70,20 +70,15 @@ class Tables(FrameSource):
         rows = self._rows("shot", self.samples[index])
         return {str(channels[i]): seconds[i] for i in rows if channels[i] != "LIDAR_TOP" and seconds[i]}
 
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
+    def split_faults(self) -> Iterator[str]:
         path, splits = self.path / "splits.json", _custom_splits(self.path)
         for split, scenes in splits.items():
-            if absent := set(scenes) - set(self.arrays["scene"].tolist()):
+            if self.split in (None, split) and (absent := set(scenes) - set(self.arrays["scene"].tolist())):
                 yield (
                     f"{path}: {len(absent)} of the scenes of {split!r}, such as {min(absent)!r}, have no "
                     "frames in the tables. List scenes by their `name` in scene.json."
                 )
-        if both := set(splits.get("train", ())) & set(splits.get("val", ())):
-            yield (
-                f"{path}: {len(both)} of the scenes of 'val', such as {min(both)!r}, are in 'train' too, "
-                "which makes scores too high. Keep each scene in one list."
-            )
+        yield from overlap_faults(path, splits)
 
     def _record(self, index: int) -> FrameRecord:
         data, sample = self.arrays, self.samples[index]
@@ -105,7 +100,6 @@ class Tables(FrameSource):
             @ quaternion_poses(data["shot_mount"][rows], [f"{name}'s calibrated_sensor" for name in names])
         )
         rig = CameraRig(names, data["shot_intrinsics"][rows], poses, data["shot_size"][rows].tolist())
-        check_plausible(rig)
 
         found = list(self._rows("box", sample))
         category, attribute, points = data["box_codes"][found].T
