@@ -90,6 +90,7 @@ def test_kitti_splits_and_their_faults(tmp_path):
     (root / "ImageSets/val.txt").write_text("1\n2")
     with pytest.raises(InputError, match="of 'val', such as '1', are in 'train'.*trust_splits.*trust.yaml"):
         open_frames(root, split="val")
+    (root / "notes.yaml").write_text("author: me")
     (root / "trust.yaml").write_text("trust_splits: true")
     assert len(open_frames(root, split="val")) == 2
     (root / "training/label_2/2.txt").unlink()
