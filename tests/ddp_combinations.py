@@ -13,7 +13,9 @@ def main():
     torch.manual_seed(distributed.get_rank())
     for frozen, with_cp, window in itertools.product((0, 1, 2), (False, True), (0, 2)):
         vit = dict(width=32, depth=2, heads=2, mlp_width=32, drop_path=0.5, window=window, global_blocks=(1,))
-        backbone = ViTBackbone(None, vit=vit, out_channels=8, frozen_blocks=frozen, with_cp=with_cp)
+        backbone = ViTBackbone(
+            None, vit=vit, out_channels=8, conv_branch=None, frozen_blocks=frozen, with_cp=with_cp
+        )
         model = torch.nn.parallel.DistributedDataParallel(backbone)
         for _ in range(3):
             images = torch.randn(2, 3, 64, 80)

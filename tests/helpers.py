@@ -9,6 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from vit_backbone import CameraRig, Frame, Lens, ViT, ViTSpec
 from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.geometry.rig import stack_rigs
+from vit_backbone.models.cameras.tokens import CameraTokens, into_slots
 
 LOOKING_FORWARD = np.array([[0, 0, 1.0], [-1, 0, 0], [0, -1, 0]])
 LENSES = [Lens(), Lens("opencv", (-0.2, 0.05, 0.002, -0.001, 0.01)), Lens("fisheye", (0.03, -0.01, 0.002, 0))]
@@ -23,11 +25,18 @@ VARIANTS = {
     "tables": dict(positions="learned_2d", positions_at="blocks", position_resize="antialias"),
     "hybrid": dict(stem="resnet18"),
 }
-BEV = dict(classes=["car"], image_size=(40, 64), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8)
+BEV = dict(classes=["car"], image_size=(40, 64), dim=16, reach=8, cell=1)
+LIFT_SPLAT = dict(type="LiftSplat", depth_bins=8)
+ATTENTION = dict(type="BEVCrossAttention", depth_bins=8, layers=2, heads=2)
+CENTRES, QUERIES, VEHICLES = (
+    dict(type="CentreHead"),
+    dict(type="QueryHead", queries=20),
+    dict(type="VehicleMapHead"),
+)
 BEV_VARIANTS = {
-    "lift_splat": dict(view="lift_splat", segmentation=True),
-    "temporal": dict(temporal=True, layers=2, heads=2, head="query", queries=20),
-    "unguided": dict(depth_guided=False, layers=1, heads=2, cell=0.5),
+    "lift_splat": dict(view=LIFT_SPLAT, head=[CENTRES, VEHICLES]),
+    "temporal": dict(view=ATTENTION | dict(temporal=True), head=QUERIES),
+    "unguided": dict(view=ATTENTION | dict(depth_guided=False, layers=1), cell=0.5),
 }
 CONFIGS = Path(__file__).with_name("configs")  # a tiny run of each kind
 
@@ -45,6 +54,22 @@ def small_vit(**fields):
     return scramble(
         ViT(ViTSpec(width=32, depth=2, heads=2, mlp_width=64, patch=8, grid=(3, 5)).changed(**fields))
     )
+
+
+def small_bev(backbone=None, **keys):
+    from vit_backbone import BEVDetector
+
+    return BEVDetector(
+        backbone=backbone or small_vit(), **BEV | dict(view=ATTENTION, head=[CENTRES, VEHICLES]) | keys
+    )
+
+
+def camera_tokens(maps, rigs, stride):
+    """From a map [rows, columns, dim] for each sample and camera."""
+    slots = max(map(len, maps))
+    grids = tuple((*(tuple(m.shape[:2]) for m in own), *[(0, 0)] * (slots - len(own))) for own in maps)
+    features = into_slots([m[None] for own in maps for m in own], grids)
+    return CameraTokens(features, grids, stride, rigs and stack_rigs(rigs, features.device))
 
 
 def random_rig(rng, count, scale=1):

@@ -2,17 +2,21 @@
 
 import contextlib
 import json
-import os
 import runpy
 import sys
 from pathlib import Path
 
-emulator = runpy.run_path(os.environ["VIT_BACKBONE_TEST_EMULATOR"])
-emulator["install"]()
+import emulated_gpu
 
-import numpy as np  # noqa: E402
-import torch  # noqa: E402
-from helpers import (  # noqa: E402  # noqa: E402
+try:
+    emulated_gpu.install()
+except emulated_gpu.Unsupported as reason:
+    print(reason)
+    sys.exit(emulated_gpu.EXIT_UNSUPPORTED)
+
+import numpy as np
+import torch
+from helpers import (
     BEV,
     BEV_VARIANTS,
     CONFIGS,
@@ -22,19 +26,19 @@ from helpers import (  # noqa: E402  # noqa: E402
     small_vit,
     write_classes,
 )
-from mmengine.registry import MODELS  # noqa: E402
+from mmengine.registry import MODELS
 
-from vit_backbone import BEVCrossAttention, BEVGrid, MultiCameraEncoder  # noqa: E402
-from vit_backbone.engine import running  # noqa: E402
-from vit_backbone.engine.configs import load_config  # noqa: E402
-from vit_backbone.openmmlab import ViTBackbone  # noqa: E402
+from vit_backbone import BEVCrossAttention, BEVGrid, MultiCameraEncoder
+from vit_backbone.engine import running
+from vit_backbone.engine.configs import load_config
+from vit_backbone.openmmlab import ViTBackbone
 
 results = {}
 
 
 @contextlib.contextmanager
 def counted(name):
-    waits, launches = emulator["waits"], emulator["launches"]
+    waits, launches = emulated_gpu.waits, emulated_gpu.launches
     waits.clear()
     launches.clear()
     yield
@@ -65,13 +69,13 @@ def other_models():
     )
     planner.cuda()
     with counted("planner"):
-        planner.planner(frames, ["left"] * 4, [np.ones(3), None] * 2)
+        planner(frames, ["left"] * 4, [np.ones(3), None] * 2)
 
     frozen = dict(type="BEVDetector", backbone=FEATURES, freeze_backbone=True, feature_cache="cache")
     model = MODELS.build(frozen | BEV).cuda().train()
-    model.bev.encoder.encode_frames(frames)
+    model.encoder.encode_frames(frames)
     with counted("cached features"):
-        model.train().bev.encoder.encode_frames(frames)
+        model.train().encoder.encode_frames(frames)
 
     classifier = dict(type="ViTClassifier", classes=["a", "b"], image_size=(16, 16), pretrained=None, vit=VIT)
     classifier = MODELS.build(classifier).cuda()
@@ -80,7 +84,10 @@ def other_models():
             **classifier.data_preprocessor(dict(image=frames[0].images[:2], label=[0, 1])), mode="loss"
         )
 
-    backbone, images = ViTBackbone(None, vit=VIT, out_channels=4).cuda(), torch.randn(4, 3, 64, 64)
+    backbone, images = (
+        ViTBackbone(None, vit=VIT, out_channels=4, conv_branch=None).cuda(),
+        torch.randn(4, 3, 64, 64),
+    )
     images[1, :, 40:], images[2, :, :, 50:] = 0, 0
     images = images.cuda()
     with counted("padded batch"):
@@ -142,4 +149,5 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     for measure in (bev_losses, other_models, resuming, deformable_attention, deformable_convolutions):
         measure()
+    results["float64"] = dict(emulated_gpu.float64_sources)
     Path(sys.argv[1]).write_text(json.dumps(results))

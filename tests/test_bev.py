@@ -5,7 +5,21 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import LOOKING_FORWARD, learn_by_heart, random_frame, random_rig, scramble, small_vit
+from helpers import (
+    ATTENTION,
+    BEV_VARIANTS,
+    CENTRES,
+    LIFT_SPLAT,
+    LOOKING_FORWARD,
+    QUERIES,
+    VEHICLES,
+    camera_tokens,
+    learn_by_heart,
+    random_frame,
+    random_rig,
+    scramble,
+    small_bev,
+)
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -15,19 +29,16 @@ from vit_backbone import BEVCrossAttention, BEVGrid, CameraRig, Frame, config_pa
 from vit_backbone.datasets.scenes.write import write_scenes
 from vit_backbone.geometry.boxes import Boxes, ray_distances
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.models.backbones.features import ResNetFeatures, ViTFeatures
+from vit_backbone.models.backbones.features import ResNetFeatures
 from vit_backbone.models.bev.augmentation import Augmentation, fit
 from vit_backbone.models.bev.depth import object_distances
 from vit_backbone.models.bev.lift_splat import lift_splat, splat
-from vit_backbone.models.bev.model import BEVModel
 from vit_backbone.models.bev.pillars import project_pillars
-from vit_backbone.models.bev.segmentation_head import vehicle_mask
-from vit_backbone.models.bev.spec import BEVSpec
-from vit_backbone.models.bev.targets import Targets
-from vit_backbone.models.cameras.tokens import CameraTokens
+from vit_backbone.models.bev.records import Targets, box_tensors
+from vit_backbone.models.bev.vehicle_head import vehicle_mask
 
 GRID = BEVGrid(16, 1, (0, 2))
-VARIANTS = [dict(view="lift_splat"), dict(temporal=True, head="query"), dict(depth_guided=False)]
+VARIANTS = BEV_VARIANTS.values()
 
 
 @given(st.integers(0, 10_000), st.integers(1, 12))
@@ -63,8 +74,8 @@ def test_a_marker_lands_in_its_cell_through_both_transforms(seed, cameras):
     depths = [
         (1 - (distances - r).abs() / step).relu().expand(*m.shape[:2], -1) for r, m in zip(ranges, maps)
     ]
-    tokens = CameraTokens.from_maps([maps], [frame.rig], stride)
-    stacked = CameraTokens.from_maps([depths], None, stride).features
+    tokens = camera_tokens([maps], [frame.rig], stride)
+    stacked = camera_tokens([depths], None, stride).features
     lifted = lift_splat(tokens, stacked, distances, GRID)[0, 0]
     assert divmod(int(lifted.argmax()), GRID.side) == cell
 
@@ -99,8 +110,10 @@ def test_depth_targets_are_where_the_renderers_rays_hit(seed):
     values = np.c_[rng.uniform(-20, 20, (count, 2)), rng.uniform(0.5, 4, (count, 5)), np.zeros((count, 2))]
     boxes = [frames[0].annotations, Boxes.of(values, ["car"] * count)]
     maps = [[torch.zeros(h // 8, w // 8, 1) for h, w in frame.rig.sizes] for frame in frames]
-    tokens = CameraTokens.from_maps(maps, [frame.rig for frame in frames], 8)
-    found = object_distances(tokens, Targets.of(boxes, ["car"], "cpu"))
+    tokens = camera_tokens(maps, [frame.rig for frame in frames], 8)
+    found = object_distances(
+        tokens, Targets(targets := box_tensors(boxes, ["car"]), mask=targets["labels"] >= 0)
+    )
     for sample, camera in ((0, 2), (1, 0)):
         rows, columns = tokens.grids[sample][camera]
         pixels = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1) * 8 + 3.5
@@ -113,7 +126,7 @@ def test_depth_targets_are_where_the_renderers_rays_hit(seed):
 
 
 def test_a_box_that_no_camera_sees_is_no_target():
-    frame, model = random_frame(0, 1), small_model()
+    frame, model = random_frame(0, 1), small_bev()
     origin, ray = frame.rig.rays(0, torch.tensor([22.0, 22.0]))
     ahead, behind = (
         replace(frame, annotations=Boxes.of([[*(origin + t * ray)[:2], 1, 2, 2, 2, 0, 0, 0]], ["car"]))
@@ -123,9 +136,9 @@ def test_a_box_that_no_camera_sees_is_no_target():
     assert_close(model.loss([behind]), model.loss([replace(frame, annotations=Boxes.of())]))
 
 
-@pytest.mark.parametrize("head", ["centre", "query"])
+@pytest.mark.parametrize("head", [CENTRES, QUERIES])
 def test_a_box_without_points_or_outside_the_grid_is_no_target(head):
-    frame, model = random_frame(0, 1), small_model(head=head, segmentation=False)
+    frame, model = random_frame(0, 1), small_bev(head=head)
     origin, ray = frame.rig.rays(0, torch.tensor([22.0, 22.0]))
 
     def losses(*boxes):
@@ -147,17 +160,10 @@ def test_vehicle_mask():
     assert np.array_equal(vehicle_mask(boxes, GRID), expected)
 
 
-def small_model(backbone=None, **fields):
-    spec = BEVSpec(
-        ("car",), (40, 64), (), 16, 16, 8, 1, depth_bins=8, layers=2, heads=2, queries=20, segmentation=True
-    )
-    return BEVModel(backbone or ViTFeatures(small_vit()), replace(spec, **fields))
-
-
 @pytest.mark.parametrize("fields", VARIANTS)
 @pytest.mark.parametrize("resnet", [False, True])
 def test_a_sample_depends_on_neither_batch_mates_nor_camera_order(fields, resnet):
-    model = small_model(ResNetFeatures(None) if resnet else None, **fields).train()
+    model = small_bev(ResNetFeatures(None) if resnet else None, **fields).train()
     frames, before = (
         [random_frame(0, 12), random_frame(1, 1), random_frame(2, 3)],
         [None, None, random_frame(3, 2)],
@@ -169,8 +175,8 @@ def test_a_sample_depends_on_neither_batch_mates_nor_camera_order(fields, resnet
             assert_close(model([backwards], before[index : index + 1])[0], together[index], atol=2e-3, rtol=0)
 
 
-def test_history_counts_only_within_a_scene():
-    model, frame = scramble(small_model(temporal=True)), random_frame(0, 2)
+def test_history_counts_only_within_a_scene_and_two_seconds():
+    model, frame = scramble(small_bev(view=ATTENTION | dict(temporal=True))), random_frame(0, 2)
     fresh = model([frame])
     assert torch.equal(model([frame], [random_frame(1, 2, scene="other")]), fresh)
     before = random_frame(1, 2)
@@ -180,12 +186,15 @@ def test_history_counts_only_within_a_scene():
         model([frame], [replace(before, world_from_ego=yaw_pose(3, 0, 0))]) - with_history
     ).abs().max() > 0.01
     assert torch.equal(model([frame]), fresh)
+    for gap, wanted in ((2, with_history), (2.1, fresh), (0, fresh), (-1, fresh)):
+        assert torch.equal(model([replace(frame, seconds=5.0 + gap)], [replace(before, seconds=5.0)]), wanted)
+    assert np.isnan(model.detect([frame], [before])[0].boxes.values[:, 7:]).all()  # they have no times
 
 
 @pytest.mark.parametrize("fields", VARIANTS)
 @pytest.mark.parametrize("annotated", [True, False])
 def test_every_parameter_gets_a_finite_gradient_under_autocast(fields, annotated):
-    model, frame = small_model(**fields), random_frame(0, 3)
+    model, frame = small_bev(**fields), random_frame(0, 3)
     frame = frame if annotated else replace(frame, annotations=Boxes.of())
     with torch.autocast("cpu"):
         sum(model.loss([frame], [random_frame(1, 3)]).values()).backward()
@@ -194,12 +203,12 @@ def test_every_parameter_gets_a_finite_gradient_under_autocast(fields, annotated
     ] == []
 
 
-@pytest.mark.parametrize("fields", [dict(view="lift_splat"), dict(head="query")])
+@pytest.mark.parametrize("fields", [dict(view=LIFT_SPLAT), dict(head=[QUERIES, VEHICLES])])
 @pytest.mark.slow
 def test_both_heads_learn_a_frames_boxes(fields):
-    model, frame = small_model(**fields), random_frame(4, 3)
+    model, frame = small_bev(**fields), random_frame(4, 3)
     learn_by_heart(model, frame, 220)
-    found, vehicles, grid = model.detect([frame])[0]
+    found, vehicles, grid = map(model.detect([frame])[0].get, ("boxes", "vehicles", "grid"))
     errors = np.abs(found.values[:3, None, :7] - frame.annotations.values[:, :7]).max(-1)
     assert errors.min(0).max() < 0.5
     assert ((vehicles > 0.5) == vehicle_mask(frame.annotations, grid)).mean() > 0.95
@@ -238,13 +247,12 @@ def test_train_resume_score_and_predict(cli, tiny_weights, tmp_path):
     """A small model learns three generated frames by heart, and its score needs the images."""
     scenes = write_scenes(tmp_path / "scenes", train=1, val=1, frames=3, size=(126, 224))
     small = [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)", "model.cell=2"]
-    small += ["model.dim=24", "model.token_dim=32", "model.depth_bins=16", "model.image_size=(84,224)"]
+    small += ["model.dim=24", "model.token_dim=32", "model.view.depth_bins=16", "model.image_size=(84,224)"]
     small += [
         "param_scheduler=None",
         "optim_wrapper.optimizer.lr=5e-3",
         "train_dataloader.dataset.augmentation=None",
     ]
-    small += [f"{name}_dataloader.dataset.image_size=(84,224)" for name in ("train", "val", "test")]
     train = ["train", "bev/scenes_bevformer_vit-s.py", "--data", scenes, "--work-dir", "run"]
     cli(*train, "--cfg-options", *small, "train_cfg.max_iters=1")
     assert cli(*train, "--resume", "--cfg-options", *small, "train_cfg.max_iters=120")["iterations"] == 120
@@ -280,7 +288,7 @@ def test_fitting_keeps_the_horizon(size, pitch):
 def test_two_objects_in_neighbouring_cells_are_both_found():
     from vit_backbone.models.bev.centre_head import CentreHead
 
-    head = CentreHead(8, 1, BEVGrid(1, 0.5))
+    head = CentreHead(8, BEVGrid(1, 0.5), ["car"])
     logits, centres = torch.full((16, 1), -9.0), head.grid.centres()
     logits[[5, 6, 9], 0] = torch.tensor([3.0, 2.0, 1.0])
     centres[6, 0] += 0.3  # another object

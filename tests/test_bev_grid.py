@@ -3,18 +3,23 @@
 import numpy as np
 import pytest
 import torch
-from helpers import learn_by_heart, random_frame, small_vit
+from helpers import (
+    ATTENTION,
+    LIFT_SPLAT,
+    QUERIES,
+    VEHICLES,
+    learn_by_heart,
+    random_frame,
+    small_bev,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from vit_backbone import BEVGrid, InputError
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.models.backbones.features import ViTFeatures
 from vit_backbone.models.bev.lift_splat import splat
-from vit_backbone.models.bev.model import BEVModel
-from vit_backbone.models.bev.segmentation_head import vehicle_mask
-from vit_backbone.models.bev.spec import BEVSpec
+from vit_backbone.models.bev.vehicle_head import vehicle_mask
 from vit_backbone.viz.overhead import Overhead
 
 ranges = st.builds(lambda low, size: (low, low + size), st.integers(-20, 10), st.integers(2, 30))
@@ -39,15 +44,16 @@ def test_a_point_has_one_place_in_the_map_the_history_and_the_picture(x_range, y
     assert above.image[y, x, 2] >= above.image[..., 2].max() - 12 > 80
 
 
-@pytest.mark.parametrize("fields", [dict(view="lift_splat", cell=0.5), dict(head="query", temporal=True)])
+@pytest.mark.parametrize(
+    "fields",
+    [dict(view=LIFT_SPLAT, cell=0.5), dict(head=[QUERIES, VEHICLES], view=ATTENTION | dict(temporal=True))],
+)
 @pytest.mark.slow
 def test_a_model_learns_boxes_on_a_grid_beside_the_car(fields):
     frame = random_frame(4, 3).moved(yaw_pose(9, -3, 0))
-    sizes = dict(token_dim=16, dim=16, cell=1, depth_bins=8, layers=2, heads=2, queries=20) | fields
-    spec = BEVSpec(("car",), (40, 64), segmentation=True, x_range=[0, 21], y_range=[-11, 5], **sizes)
-    model = BEVModel(ViTFeatures(small_vit()), spec)
+    model = small_bev(x_range=[0, 21], y_range=[-11, 5], **fields)
     learn_by_heart(model, frame, 220)
-    found, vehicles, grid = model.detect([frame])[0]
+    found, vehicles, grid = map(model.detect([frame])[0].get, ("boxes", "vehicles", "grid"))
     assert np.abs(found.values[:3, None, :2] - frame.annotations.values[:, :2]).max(-1).min(0).max() < 0.5
     assert ((vehicles > 0.5) == vehicle_mask(frame.annotations, grid)).mean() > 0.95
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import unavailable
+from emulated_gpu import EXIT_UNSUPPORTED
 from helpers import BEV_VARIANTS, CONFIGS, write_classes, write_coco
 from mmengine.model import BaseModel
 from mmengine.optim import OptimWrapper
@@ -22,11 +22,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def on_emulated_gpu(folder, *arguments):
-    if not os.environ.get("VIT_BACKBONE_TEST_EMULATOR"):
-        unavailable("VIT_BACKBONE_TEST_EMULATOR does not name a GPU emulator")
     command = [sys.executable, ROOT / "tests/on_emulated_gpu.py", *arguments]
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(folder / "no-weights")}
     done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    if done.returncode == EXIT_UNSUPPORTED:
+        pytest.skip(f"No GPU can be emulated: {done.stdout.strip()}")
     assert done.returncode == 0, done.stdout[-1500:] + done.stderr[-3000:]
     return done.stdout
 
@@ -44,6 +44,7 @@ def test_waits_launches_and_precision_on_a_gpu(tmp_path):
     allowed["deformable attention"] = 1  # an assertion in mmcv's module
     for name, waits in allowed.items():
         assert results[name]["launches"] and results[name]["waits"] <= waits, (name, results[name])
+    assert all("/tensors.py" in place for place in results["float64"])  # `upload` narrows it for MPS
     assert results["step counts"] == ["cpu 8"]
     assert not [place for place in results["resumed"]["where"] if "adam" in place]
     for op in ("deformable attention", "DeformConv2dPack", "ModulatedDeformConv2dPack"):

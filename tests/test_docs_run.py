@@ -106,7 +106,9 @@ def test_the_examples_run(pages, data, oracle, cli, tiny_weights, tmp_path, monk
     for page in pages:
         names = {}
         for language, text in examples(page):
-            if language == "python":
+            if language == "python" and (file := re.match(r"# (\w+\.py)\n", text)):
+                Path(file[1]).write_text(text)
+            elif language == "python":
                 exec(text, names)
             for line in commands(text) if language == "sh" else ():
                 if not line.startswith(RUN_ELSEWHERE):

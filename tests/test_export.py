@@ -7,18 +7,23 @@ import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import random_frame, scramble, small_vit
+from helpers import (
+    ATTENTION,
+    LIFT_SPLAT,
+    QUERIES,
+    random_frame,
+    scramble,
+    small_bev,
+    small_vit,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from vit_backbone import CameraRig, InputError
 from vit_backbone.formats import onnx as export
+from vit_backbone.formats.onnx.byte_resize import resize_bytes
 from vit_backbone.formats.onnx.tensorrt import obstacles
-from vit_backbone.models.backbones.features import ViTFeatures
-from vit_backbone.models.bev.choice import build_bev
-from vit_backbone.models.bev.model import BEVModel
-from vit_backbone.models.bev.spec import BEVSpec
 from vit_backbone.tensors import capturing, resize_smoothly
 
 
@@ -41,14 +46,14 @@ def test_the_backbone_takes_any_size(fields, cli):
 @pytest.mark.parametrize("calibration_input", [False, True])
 @pytest.mark.parametrize(
     "fields",
-    [{"view": "lift_splat", "head": "query"}, {"temporal": True, "segmentation": True, "x_range": (-4, 9)}],
+    [
+        dict(view=LIFT_SPLAT, head=QUERIES),
+        dict(view=ATTENTION | dict(temporal=True, layers=1), x_range=(-4, 9)),
+    ],
 )
 @pytest.mark.slow
 def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tmp_path):
-    small = dict(image_size=(32, 48), token_dim=16, dim=16, reach=8, cell=1, depth_bins=8, layers=1, heads=2)
-    model = scramble(
-        BEVModel(ViTFeatures(small_vit(depth=1)), BEVSpec(("a", "b"), queries=20, **small, **fields))
-    )
+    model = scramble(small_bev(small_vit(depth=1), classes=("a", "b"), image_size=(32, 48), **fields))
     before = random_frame(0, 2)
     if calibration_input:
         with pytest.raises(InputError, match="pinhole"):
@@ -74,34 +79,34 @@ def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tm
     rig = before.rig.moved(tilt) if calibration_input else before.rig
     frame = type(before)(tuple(255 - image for image in before.images), rig, world_from_ego=motion, scene="a")
     more = {}
-    if model.spec.temporal:
+    if model.temporal:
         more = {"last_memory": np.zeros((16, 16, 13), "f"), "last_from_now": motion.astype("f")}
         more["last_memory"] = run(before, **more)["memory"]
     found, wanted = run(frame, **more), model.detect([frame], [before])[0].boxes
-    # torch rounds the resized images to whole numbers, and the file does not.
-    np.testing.assert_allclose(found["scores"][:5], wanted.scores[:5], rtol=0.03)
-    assert np.abs(found["boxes"][:, :6] - wanted.values[0, :6]).max(1).min() < 0.05
+    np.testing.assert_allclose(found["scores"][:5], wanted.scores[:5], rtol=1e-3)
+    assert np.abs(found["boxes"][:, :6] - wanted.values[0, :6]).max(1).min() < 0.01
 
 
 @pytest.mark.parametrize("calibration_input", [False, True])
 @pytest.mark.slow
 def test_an_object_model_goes_from_raw_images_to_boxes(calibration_input, tmp_path):
     torch.manual_seed(0)
-    spec = BEVSpec(("a", "b"), (32, 48), view="objects", token_dim=16, dim=16, layers=1, temporal=True)
-    model = build_bev(ViTFeatures(small_vit(depth=1)), spec).eval()
-    torch.nn.init.normal_(model.objects.cells.output.weight[:2], std=1)
-    torch.nn.init.normal_(model.objects.second_look.correction.weight, std=0.05)
+    model = small_bev(
+        small_vit(depth=1), classes=("a", "b"), view=None, head=dict(type="ImageHead", layers=1)
+    ).eval()
+    torch.nn.init.normal_(model.heads[0].cells.output.weight[:2], std=1)
+    torch.nn.init.normal_(model.heads[0].refiner.correction.weight, std=0.05)
     frame = random_frame(0, 2)
     rig = CameraRig(frame.rig.names, frame.rig.intrinsics, frame.rig.ego_from_camera, frame.rig.sizes)
-    frame = replace(frame, rig=rig)
+    frame = replace(frame, rig=rig) if calibration_input else frame  # which has distorted lenses
     assert not export.export_bev(model, frame, tmp_path / "bev.onnx", calibration_input)["tensorrt_obstacles"]
     feed = {name: image.numpy() for name, image in zip(rig.names, frame.images)}
     if calibration_input:
         feed |= {key: getattr(rig, key).float().numpy() for key in ("intrinsics", "ego_from_camera")}
     boxes, _, scores = onnxruntime.InferenceSession(tmp_path / "bev.onnx").run(None, feed)
     wanted = model.detect([frame])[0].boxes
-    np.testing.assert_allclose(scores[:3], wanted.scores[:3], rtol=0.05)
-    assert boxes.shape[1] == 7 and np.abs(boxes[:, :6] - wanted.values[0, :6]).max(1).min() < 0.1
+    np.testing.assert_allclose(scores[:3], wanted.scores[:3], rtol=1e-3)
+    assert boxes.shape[1] == 7 and np.abs(boxes[:, :6] - wanted.values[0, :6]).max(1).min() < 0.01
 
 
 @pytest.mark.slow
@@ -143,6 +148,12 @@ def test_a_graphs_resize_is_torchs_antialiased_one(height, width, rows, columns)
     with capturing():
         found = resize_smoothly(images, (rows, columns))
     torch.testing.assert_close(found, F.interpolate(images, (rows, columns), mode="bilinear", antialias=True))
+
+
+@given(*[st.integers(2, 300)] * 2, *[st.integers(2, 60)] * 2)
+def test_a_graph_resizes_bytes_as_a_frame_does(height, width, rows, columns):
+    image = torch.randint(256, (3, height, width), dtype=torch.uint8)
+    assert resize_bytes(image, (rows, columns)).equal(resize_smoothly(image[None], (rows, columns))[0].int())
 
 
 def test_what_tensorrt_lacks_is_named():

@@ -1,34 +1,41 @@
 """Training from a head file, on a user's own rig files."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import LOOKING_FORWARD, scramble
+from helpers import CENTRES, LOOKING_FORWARD, QUERIES, VEHICLES, scramble
+from mmengine.registry import MODELS
 
-from vit_backbone import ViT, load_model
+from vit_backbone import InputError, load_model
 from vit_backbone.datasets.images import write_image
+from vit_backbone.engine.configs import load_config
 from vit_backbone.engine.frame_dataset import FrameDataset
 from vit_backbone.engine.head_start import start_from_head
 from vit_backbone.evaluation.nuscenes import Truth
-from vit_backbone.formats.heads import DEMO_PLANNER, load_head, save_head
+from vit_backbone.formats.heads import DEMO_PLANNER, open_head, save_head
 from vit_backbone.geometry.visibility import in_view
-from vit_backbone.models.backbones.features import ViTFeatures
-from vit_backbone.models.bev.model import BEVModel
-from vit_backbone.models.bev.spec import BEVSpec
+from vit_backbone.models.architecture import architecture_of
 
 CONFIG = "bev/scenes_lift-splat_vit-s.py"
-SMALL = dict(token_dim=16, dim=16, cell=4.0, depth_bins=8, image_size=(42, 84))
-SHIPPED = dict(
-    reach=32.0, heights=(0.0, 2.4), view="lift_splat", layers=1, heads=2, points=1, segmentation=True
-)
+SMALL = {"token_dim": 16, "dim": 16, "cell": 4.0, "view.depth_bins": 8, "image_size": (42, 84)}
 
 
-def model_of(weights, classes, **fields):
-    spec = BEVSpec(classes, **SMALL | SHIPPED | fields)
-    return BEVModel(ViTFeatures(ViT.from_pretrained(weights)), spec)
+def config_of(weights, classes, **keys):
+    options = [f"model.{key}={value}" for key, value in SMALL.items()]
+    backbone = dict(type="ViTFeatures", pretrained=weights)
+    return load_config(CONFIG, options).model.to_dict() | dict(
+        backbone=backbone, classes=classes, feature_cache=None, **keys
+    )
+
+
+def write_head(path, config, notice=""):
+    scramble((model := MODELS.build(config)).heads)
+    save_head(model, config, path, notice)
+    return path
 
 
 def write_rig(folder, labels):
@@ -50,10 +57,7 @@ def write_rig(folder, labels):
 
 @pytest.fixture
 def head(tmp_path, tiny_weights):
-    model = model_of(tiny_weights, ("car", "truck", "pedestrian"))
-    scramble(model.head)
-    save_head(model, tiny_weights, (-1,), tmp_path / "head.safetensors")
-    return tmp_path / "head.safetensors"
+    return write_head(tmp_path / "head.safetensors", config_of(tiny_weights, ("car", "truck", "pedestrian")))
 
 
 @pytest.fixture
@@ -66,18 +70,14 @@ def options(tiny_weights):
     ]
 
 
-@pytest.mark.parametrize("kind", ["centre", "query"])
+@pytest.mark.parametrize("kind", [CENTRES, QUERIES])
 def test_known_classes_and_boxes_keep_their_outputs_in_any_order(kind, tiny_weights, tmp_path):
-    old = model_of(tiny_weights, ("car", "truck"), head=kind, queries=5)
-    scramble(old.head)
-    save_head(old, tiny_weights, (-1,), tmp_path / "head.safetensors")
-    old, new = (
-        load_head(tmp_path / "head.safetensors"),
-        model_of(tiny_weights, ("cone", "truck", "car"), head=kind, queries=5),
-    )
-    assert "untrained: cone." in start_from_head(new, tmp_path / "head.safetensors")
+    path = write_head(tmp_path / "head.safetensors", config_of(tiny_weights, ("car", "truck"), head=kind))
+    config = config_of(tiny_weights, ("cone", "truck", "car"), head=[kind, VEHICLES])
+    old, new = load_model(path), MODELS.build(config)
+    assert "untrained: cone, head 1." in start_from_head(new, architecture_of(config), open_head(path), False)
     bev = torch.randn(1, 16, 16, 16)
-    (old_logits, old_boxes), (logits, boxes) = old.head(bev), new.head(bev)
+    (old_logits, old_boxes), (logits, boxes) = old.heads[0](bev), new.heads[0](bev)
     torch.testing.assert_close(logits[..., [2, 1]], old_logits)
     torch.testing.assert_close(boxes, old_boxes)
     assert logits[..., 0].sigmoid().mean() < 0.1
@@ -90,9 +90,9 @@ def test_a_run_adds_the_datas_classes_and_scores_a_second_source(cli, head, opti
     options += [f"load_from={head}", "optim_wrapper.optimizer.lr=1e-9"]
     saved = cli(*train, *options)["config"]
     tuned, before = load_model("run/iter_2.pth", saved), load_model(head)
-    assert tuned.spec.classes == ("car", "truck", "pedestrian", "tractor")
-    kept = [index for index in range(len(tuned.head.output.weight)) if index != 3]
-    torch.testing.assert_close(tuned.head.output.weight[kept], before.head.output.weight)
+    assert tuned.classes == ("car", "truck", "pedestrian", "tractor")
+    kept = [index for index in range(len(tuned.heads[0].output.weight)) if index != 3]
+    torch.testing.assert_close(tuned.heads[0].output.weight[kept], before.heads[0].output.weight)
     torch.testing.assert_close(tuned.trunk.state_dict(), before.trunk.state_dict())
     scores = cli("test", saved, "run/iter_2.pth")
     assert "bev/AP_tractor" in scores and "bev/AP_car" not in scores
@@ -103,13 +103,13 @@ def test_a_run_adds_the_datas_classes_and_scores_a_second_source(cli, head, opti
 
 def test_a_checkpoints_classes_are_loaded_by_name(cli, options, tmp_path):
     train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["tractor", "car"]), "--work-dir"]
-    before = load_model("first/iter_2.pth", cli(*train, "first", *options)["config"]).head.output.weight
+    before = load_model("first/iter_2.pth", cli(*train, "first", *options)["config"]).heads[0].output.weight
     options += ["load_from=first/iter_2.pth", "optim_wrapper.optimizer.lr=1e-9", "model.classes=None"]
     after = load_model("second/iter_2.pth", cli(*train, "second", *options)["config"])
-    assert after.spec.classes == ("car", "tractor")
-    torch.testing.assert_close(after.head.output.weight[0], before[0])
-    torch.testing.assert_close(after.head.output.weight[2:], before[3:])
-    assert not torch.allclose(after.head.output.weight[1], before[1])
+    assert after.classes == ("car", "tractor")
+    torch.testing.assert_close(after.heads[0].output.weight[0], before[0])
+    torch.testing.assert_close(after.heads[0].output.weight[2:], before[3:])
+    assert not torch.allclose(after.heads[0].output.weight[1], before[1])
 
 
 def test_classes_come_from_the_data_only_where_the_config_asks(cli, head, options, tmp_path):
@@ -121,16 +121,16 @@ def test_classes_come_from_the_data_only_where_the_config_asks(cli, head, option
         ("unnamed", ["model.classes=None"], ("car", "tractor")),
     ]:
         saved = cli(*train, name, *options, *extra)["config"]
-        assert load_model(f"{name}/iter_2.pth", saved).spec.classes == classes
+        assert load_model(f"{name}/iter_2.pth", saved).classes == classes
 
 
 def test_a_head_that_does_not_fit_is_refused_with_the_fix(cli, head, options, tmp_path):
     train = ["train", CONFIG, "--data", write_rig(tmp_path / "mine", ["car"]), *options, f"load_from={head}"]
     assert "set dim=16." in cli(*train, "model.dim=24", fails=True)
-    assert "Set cameras=()" in cli(*train, "model.cameras=[front]", fails=True)
-    assert "blocks=(-1,)" in cli(*train, "model.backbone.blocks=(0,-1)", fails=True)
+    assert "cameras=[]" in cli(*train, "model.cameras=[front]", fails=True)
+    assert "'blocks': [-1]" in cli(*train, "model.backbone.blocks=(0,-1)", fails=True)
     default = ["model.backbone.pretrained=facebook/dinov2-small", "model.backbone.blocks=(3,-1)"]
-    assert "holds a Planner" in cli(*train, *default, f"load_from={DEMO_PLANNER}", fails=True)
+    assert "holds a WaypointPlanner" in cli(*train, *default, f"load_from={DEMO_PLANNER}", fails=True)
     train[3] = write_rig(tmp_path / "capitals", ["Car"])
     assert "'Car' and 'car'" in cli(*train, fails=True)
     assert not list(Path().rglob("*.pth"))
@@ -145,7 +145,7 @@ def test_an_older_info_file_trains_in_batches_with_its_box_layout(cli, options, 
 
 
 def test_a_heads_notice_outlives_fine_tuning(cli, options, tiny_weights, tmp_path):
-    save_head(model_of(tiny_weights, ("car",)), tiny_weights, (-1,), "head.safetensors", "Not for sale.")
+    write_head("head.safetensors", config_of(tiny_weights, ("car",)), "Not for sale.")
     train = ["train", CONFIG, "--data", mine := write_rig(tmp_path / "mine", ["car"]), "--work-dir", "run"]
     saved = cli(*train, *options, "load_from=head.safetensors")["config"]
     cli(*train, "--resume", *options, "train_cfg.max_iters=3")
@@ -155,10 +155,19 @@ def test_a_heads_notice_outlives_fine_tuning(cli, options, tiny_weights, tmp_pat
 
 def test_a_head_file_scores_as_its_checkpoint_does(cli, options, tiny_weights, tmp_path):
     mine = write_rig(tmp_path / "mine", ["car"])
-    saved = cli("train", CONFIG, "--data", mine, "--work-dir", "run", *options, "train_cfg.max_iters=30")[
-        "config"
-    ]
-    save_head(load_model("run/iter_30.pth", saved), tiny_weights, (-1,), "head.safetensors")
+    saved = cli(
+        "train",
+        CONFIG,
+        "--data",
+        mine,
+        "--val-data",
+        mine,
+        "--work-dir",
+        "run",
+        *options,
+        "train_cfg.max_iters=30",
+    )["config"]
+    save_head(load_model("run/iter_30.pth"), load_config(saved).model, "head.safetensors")
     trained, from_head = (cli("test", saved, path) for path in ("run/iter_30.pth", "head.safetensors"))
     assert trained["bev/AP_car"] > 0 and from_head == pytest.approx(trained, abs=0.01)
     assert "Leave out the config" in cli(
@@ -166,15 +175,31 @@ def test_a_head_file_scores_as_its_checkpoint_does(cli, options, tiny_weights, t
     )
 
 
-def test_a_model_and_a_dataset_of_different_image_sizes_are_warned_of(cli, options, tmp_path):
-    with pytest.warns(UserWarning, match="train_dataloader.dataset.image_size is"):
-        cli(
-            "train",
-            CONFIG,
-            "--data",
-            write_rig(tmp_path / "mine", ["car"]),
-            *options,
-            "model.image_size=(14,56)",
+def test_the_datasets_follow_the_models_image_size(cli, options, tmp_path):
+    saved = cli("train", CONFIG, "--data", write_rig(tmp_path / "mine", ["car"]), *options)["config"]
+    assert load_config(saved).train_dataloader.dataset.image_size == (42, 84)
+
+
+def test_training_frames_are_scored_only_on_request(cli, options, tmp_path):
+    mine = write_rig(tmp_path / "mine", ["car"])
+    saved = cli("train", CONFIG, "--data", mine, "--work-dir", "run", *options)["config"]
+    assert "mAP" not in "".join(path.read_text() for path in Path("run").glob("*/vis_data/scalars.json"))
+    moved = shutil.copytree(mine.parent, "moved")
+    for data in ([], ["--data", moved]):
+        assert "these very frames" in cli("test", saved, "run/iter_2.pth", *data, fails=True)
+    assert "bev/AP_car" in cli("test", saved, "run/iter_2.pth", "--cfg-options", "score_training_frames=True")
+
+
+def test_a_label_that_would_be_lost_to_a_slip_stops_the_run(tmp_path):
+    path = str(write_rig(tmp_path / "mine", ["Car", "car", "van"]))
+    with pytest.raises(InputError, match="'Car', not the class 'car'"):
+        FrameDataset(path, ("car",), (42, 84))
+    with pytest.raises(InputError, match="rename names 'vann'"):
+        FrameDataset(path, ("car",), (42, 84), rename=dict(Car="car", vann="car"))
+    for name, wanted in (("car", ["car", "car", "van"]), ("Car", ["Car", "car", "van"])):
+        assert (
+            list(FrameDataset(path, ("car",), (42, 84), rename=dict(Car=name))[0]["frame"].annotations.labels)
+            == wanted
         )
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 from helpers import scramble, small_vit, write_classes
 from torch.testing import assert_close
+from vit_backbone.engine.features import build_features
 
 from vit_backbone import InputError, ViT, config_path
 from vit_backbone.engine.configs import load_config
-from vit_backbone.engine.features import build_features
 from vit_backbone.engine.inference import load_classifier
 from vit_backbone.models.backbones.vit_backbone import ViTBackbone
 

@@ -99,7 +99,7 @@ def measure(frame, found, vehicles=None, **options):
 
     metric = BEVMetric(**options)
     metric.dataset_meta = {"classes": ("car", "pedestrian")}
-    metric.process({"frame": [frame]}, [{"prediction": (found, vehicles, BEVGrid(32, 1))}])
+    metric.process({"frame": [frame]}, [{"boxes": found, "vehicles": vehicles, "grid": BEVGrid(32, 1)}])
     return metric.compute_metrics(metric.results)
 
 
@@ -126,7 +126,7 @@ def test_detections_on_ignored_things_neither_gain_nor_cost(front):
 
 
 def test_boxes_that_no_camera_sees_are_not_missed(front, scenes):
-    from vit_backbone.models.bev.segmentation_head import vehicle_mask
+    from vit_backbone.models.bev.vehicle_head import vehicle_mask
 
     frame = replace(front, annotations=cars((12, 0), (-12, 0)))
     for found in (cars((12, 0)), cars((12, 0), (-12, 0))):

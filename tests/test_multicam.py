@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
 from helpers import random_frame, random_rig, scramble, small_vit
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,7 +18,7 @@ from vit_backbone.vit.spec import IMAGENET_MEAN, IMAGENET_STD
 
 def test_defaults_and_camera_embeddings():
     encoder, images = (
-        MultiCameraEncoder(small_vit(), global_query=True),
+        MultiCameraEncoder(small_vit(), cameras=list("abcdef"), global_query=True),
         torch.randn(2, 1, 3, 16, 24).expand(2, 6, 3, 16, 24),
     )
     out = encoder(images)
@@ -139,17 +138,23 @@ def test_intrinsics_of_larger_images_warn():
         )
 
 
-def test_sights_are_the_rigs_projections():
-    frame, grid = random_frame(0, 3), BEVGrid(6, 1, (0, 4))
-    maps = MultiCameraEncoder(small_vit(), 8, cameras=()).encode_frames([frame]).maps[0]
-    pixels, visible = frame.rig.project(F.pad(grid.centres(), (0, 1), value=1.5))
-    for camera, (cells, anchors, gate) in enumerate(
-        BEVCrossAttention(8, grid).sights(maps, frame.rig, 8, None, 1)
-    ):
-        seen = gate[:, 1] > 0
-        assert cells[seen].tolist() == visible[camera].nonzero()[:, 0].tolist() != []
-        span = 8 * torch.tensor(maps[camera].shape[1::-1])
-        assert_close((anchors[seen, 1] + 1) / 2 * span - 0.5, pixels[camera, cells[seen]], atol=1e-3, rtol=0)
+def test_any_rig_is_accepted_by_default():
+    assert MultiCameraEncoder(small_vit(), 8).encode_frames([random_frame(0, 3)]).features.shape[1] == 3
+
+
+def test_the_feature_cache_mends_a_cut_entry_and_keeps_to_its_bound(tmp_path):
+    images, entry = torch.randn(8, 3, 16, 16), 128 + 2 * 2 * 32 * 2
+    (tmp_path / "mine.npy").write_text("mine")
+    for _ in range(2):  # the second backbone's entries replace the first's
+        inner = ViTFeatures(small_vit())
+        cached, wanted = FrozenBackbone(inner, tmp_path, 5.5 * entry / 1e9), inner(images).half().float()
+        assert_close(cached(images), wanted)
+        entries = list(tmp_path.glob("*/*.npy"))
+        assert len(entries) == 5 and len({path.parent for path in entries}) == 1
+    for path, length in zip(entries, (0, 60, 200)):
+        path.write_bytes(path.read_bytes()[:length])
+    assert_close(FrozenBackbone(inner, tmp_path)(images), wanted, atol=5e-3, rtol=0)
+    assert {path.stat().st_size for path in entries} == {entry} and (tmp_path / "mine.npy").exists()
 
 
 @pytest.mark.parametrize("how", ["parent", "inner", "assign", "in place", "speed", "data"])
@@ -174,7 +179,10 @@ def test_the_feature_cache_follows_a_change_of_the_backbone(how, tmp_path):
 
 
 def test_mistakes_are_named():
-    encoder, rig = MultiCameraEncoder(small_vit(), 32), random_rig(np.random.default_rng(0), 1)
+    encoder, rig = (
+        MultiCameraEncoder(small_vit(), 32, cameras=list("abcdef")),
+        random_rig(np.random.default_rng(0), 1),
+    )
     with pytest.raises(InputError, match="cam0.*calibrated for"):
         encoder(torch.zeros(1, 1, 3, 8, 8), rig)
     with pytest.raises(InputError, match="cameras=rig.names"):

@@ -10,23 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from vit_backbone import InputError, open_frames
+from vit_backbone import InputError, WaypointPlanner, open_frames
 from vit_backbone.datasets.drives import (
     Drive,
     RecentFrames,
-    collisions,
-    constant_velocity,
     plannable,
     read_drive,
-    score_plans,
 )
 from vit_backbone.datasets.frames.record import FrameRecord
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.datasets.scenes.write import write_scenes
+from vit_backbone.evaluation.planning import collisions, constant_velocity, score_plans
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.models.backbones.features import ViTFeatures
-from vit_backbone.models.fusion.planner import Planner, PlannerSpec
 
 AHEAD = np.column_stack([np.arange(1, 7) * 2.0, np.zeros(6)])
 
@@ -135,7 +131,7 @@ def test_scores_under_both_protocols():
 
 
 def test_a_plan_does_not_depend_on_its_batch_mates():
-    planner = Planner(ViTFeatures(small_vit()), PlannerSpec(image_size=(32, 48), dim=16, pool=2)).eval()
+    planner = WaypointPlanner(small_vit(), image_size=(32, 48), dim=16, pool=2).eval()
     frames, state = [random_frame(0, 2), random_frame(1, 4)], np.array([5, 0, 0.0])
     both = planner(frames, ["left", "right"], [None, state])
     assert_close(both[0], planner.alternatives(frames[0], ["right", "left"], None)[1], atol=1e-4, rtol=0)
@@ -143,6 +139,27 @@ def test_a_plan_does_not_depend_on_its_batch_mates():
     assert not torch.allclose(both[1:], planner(frames[1:], ["right"], [None]), atol=1e-3)
     planner.train()(frames, ["left", "right"], [None, None]).sum().backward()
     assert all(p.grad is not None for p in planner.parameters())
+
+
+def test_a_planner_takes_its_streams_from_the_config_and_plain_tensors():
+    streams = dict(vision=dict(type="TokenResampler", tokens=3), route=dict(type="RouteEncoder", dim=8))
+    streams |= dict(navigation=None, weather=torch.nn.Linear(2, 5))
+    planner = WaypointPlanner(small_vit(), streams=streams, widths=dict(weather=5), dim=16).eval()
+    rig = random_frame(0, 2).resized((32, 48)).rig
+    batch = dict(images=torch.randn(1, 2, 3, 32, 48), navigation=["left"], weather=torch.randn(1, 1, 2))
+    batch |= dict(
+        intrinsics=rig.intrinsics[None], ego_from_camera=rig.ego_from_camera[None], route=torch.randn(1, 4, 2)
+    )
+    for name in ("images", "route", "weather"):
+        assert not torch.allclose(planner(**batch), planner(**batch | {name: batch[name] + 3}), atol=1e-3)
+    planner(**batch, waypoints=torch.zeros(1, 6, 2), mode="loss")["loss_path"].backward()
+    assert all(p.grad is not None for p in planner.parameters())
+    with pytest.raises(InputError, match="needs the input 'route'"):
+        planner(**batch | dict(route=None))
+    with pytest.raises(InputError, match="no stream 'rout'"):
+        planner(**batch, rout=batch["route"])
+    with pytest.raises(InputError, match="'route' needs an encoder"):
+        WaypointPlanner(streams=["route"])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +182,7 @@ def test_train_score_and_predict(cli, drives, tiny_weights, name, streams):
 
 def test_a_head_file_is_scored_beside_constant_velocity(drives, scenes):
     tool = runpy.run_path(str(Path(__file__).parents[1] / "tools/score_planner.py"))["score_planner"]
-    planner = Planner(None, PlannerSpec(streams=("ego_state",), dim=16)).eval()
+    planner = WaypointPlanner(streams=("ego_state",), dim=16).eval()
     frames = open_frames(drives, split="train")
     own, baseline = tool(planner, frames)
     ends = [(3 * d.state[:2], d.waypoints[-1]) for d in (read_drive(frames, i) for i in (1, 2, 10, 11))]

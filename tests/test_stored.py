@@ -55,12 +55,15 @@ def test_a_later_format_is_refused(tmp_path, monkeypatch):
 
 @torch.no_grad()
 def test_heads_and_a_checkpoint_give_what_they_gave(monkeypatch):
-    from vit_backbone.engine.running import load_strictly
+    from vit_backbone.engine.loading import load_strictly, open_trained
     from vit_backbone.models.backbones.vit_backbone import ViTBackbone
 
     monkeypatch.chdir(V1)  # the heads name their ViT by a relative path
-    frame, backbone = load_frame("rig.yaml"), ViTBackbone("weights.safetensors", out_channels=4).eval()
-    load_strictly(torch.nn.ModuleDict({"backbone": backbone}), "checkpoint.pth")
+    frame, backbone = (
+        load_frame("rig.yaml"),
+        ViTBackbone("weights.safetensors", out_channels=4, conv_branch=None).eval(),
+    )
+    load_strictly(torch.nn.ModuleDict({"backbone": backbone}), open_trained("checkpoint.pth"))
     found = {
         "bev": load_head("bev.safetensors")([frame]),
         "path": load_head("planner.safetensors")([frame], ["left"], [None]),

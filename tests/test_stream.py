@@ -2,19 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import random_frame, scramble, small_vit
+import torch
+from helpers import ATTENTION, random_frame, scramble, small_bev
 
 from vit_backbone import InputError, load_model
 from vit_backbone.formats.heads import DEMO_HEAD
 from vit_backbone.geometry.poses import yaw_pose
-from vit_backbone.models.backbones.features import ViTFeatures
-from vit_backbone.models.bev.model import BEVModel
-from vit_backbone.models.bev.spec import BEVSpec
 
 
 def test_a_stream_encodes_each_frame_once_and_forgets_at_a_gap_or_a_new_scene():
-    spec = BEVSpec(("car",), (40, 64), (), 16, 16, 8, 1, depth_bins=8, layers=1, heads=2, temporal=True)
-    model, passes = scramble(BEVModel(ViTFeatures(small_vit()), spec)), []
+    model, passes = scramble(small_bev(view=ATTENTION | dict(temporal=True))), []
     moments = [
         ("a", 0, False),
         ("a", 0.5, True),
@@ -41,7 +38,7 @@ def test_a_stream_encodes_each_frame_once_and_forgets_at_a_gap_or_a_new_scene():
 
 def test_load_model_opens_a_head_file_and_says_what_a_checkpoint_needs(tmp_path):
     model = load_model(DEMO_HEAD)
-    assert model.spec.classes == ("car", "truck", "pedestrian") and not model.training
-    (tmp_path / "iter_1.pth").write_bytes(b"PK" * 20)
+    assert model.classes == ("car", "truck", "pedestrian") and not model.training
+    torch.save({"state_dict": {"weight": torch.ones(1)}}, tmp_path / "iter_1.pth")
     with pytest.raises(InputError, match="config="):
         load_model(tmp_path / "iter_1.pth")

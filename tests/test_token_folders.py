@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import random_frame
+from PIL import Image
 from torch.testing import assert_close
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, config_path, open_frames, open_tokens
 from vit_backbone.formats import token_folder
-from vit_backbone.formats.token_file import aspect_warning, scaled
+from vit_backbone.formats.token_file import scaled
 from vit_backbone.models.backbones.features import ViTFeatures
 
 
@@ -22,7 +25,8 @@ def write(cli, scenes, tiny_weights):
 
 
 def test_stored_frames_give_what_fresh_ones_give(write, scenes, tiny_weights):
-    assert "aspect ratio of CAM_FRONT" in write("--blocks", 0, -1)["warning"]
+    write("--blocks", 0, -1, "--no-keep-aspect")
+    assert write("--blocks", 0, -1)["written"] == 0  # a folder goes on as it began
     stored, records = open_tokens("tokens", split="val"), open_frames(scenes, split="val")
     assert [frame.token for frame in stored] == [record.token for record in records]
     encoder = MultiCameraEncoder(ViTFeatures(ViT.from_pretrained(tiny_weights), (-1, 0)), 16, rays=True)
@@ -43,7 +47,7 @@ def test_stored_frames_give_what_fresh_ones_give(write, scenes, tiny_weights):
         old.resized((28, 28))
     with pytest.raises(InputError, match="window=0"):
         MultiCameraEncoder(ViT.from_pretrained(tiny_weights, window=2)).encode_frames([old])
-    with pytest.warns(UserWarning, match="speed='exact'"):
+    with pytest.raises(InputError, match="speed='exact'"):
         MultiCameraEncoder(ViT.from_pretrained(tiny_weights, speed=0.5)).encode_frames([old])
     encoder.backbone.vit.norm.bias.detach().add_(1e-3)
     with pytest.raises(InputError, match="other weights"):
@@ -64,8 +68,9 @@ def test_it_resumes_and_refuses_to_mix(write, monkeypatch, scenes, tiny_weights)
     with pytest.raises(InputError, match="not finished"):
         open_tokens("tokens")
     assert write()["written"] == len(open_tokens("tokens")) - 4
-    assert "differ in their speed" in write("--speed", 0.5, fails=True)
-    assert "differ in their source" in write("--split", "val", fails=True)
+    assert open_tokens("tokens")[0].rig.sizes[0] == (39, 70)  # 126x224, unstretched
+    assert 'speed was "exact" and is 0.5' in write("--speed", 0.5, fails=True)
+    assert "another source" in write("--split", "val", fails=True)
     assert "holds no tokens" in write("-o", scenes, fails=True)
     with pytest.raises(InputError, match="--blocks 0 1"):
         MultiCameraEncoder(ViTFeatures(ViT.from_pretrained(tiny_weights), (0, 1))).encode_frames(
@@ -101,13 +106,37 @@ def test_a_source_that_has_changed_is_not_taken_for_the_stored_one(cli, tiny_wei
     cli(*command)
     moved = [replace(record, world_from_ego=np.eye(4)) for record in open_frames(scenes, split="train")]
     monkeypatch.setattr("vit_backbone.formats.token_writer.open_frames", lambda *_, **__: moved)
-    assert "differ in their source" in cli(*command, fails=True)
+    assert "another source" in cli(*command, fails=True)
     assert "Cannot write" in cli(*command, "-o", "tokens/tokens.json/inside", fails=True)
+
+
+def test_a_changed_image_is_encoded_again_though_its_size_is_the_same(cli, tiny_weights, scenes):
+    command = [
+        "tokens",
+        shutil.copytree(scenes, "mine"),
+        "--all",
+        "--split",
+        "train",
+        "--weights",
+        tiny_weights,
+    ]
+    cli(*command, "--size", "14x28")
+    before = [frame.patches[0].clone() for frame in open_tokens("tokens")]
+    path = open_frames("mine", split="train")[1].paths[0]
+    size = path.stat().st_size
+    Image.new("RGB", (224, 126), "white").save(path)
+    os.truncate(path, size)
+    assert cli(*command, "--size", "14x28")["written"] == 1
+    assert [old.equal(new.patches[0]) for old, new in zip(before, open_tokens("tokens"))] == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_keeping_the_aspect_ratio():
     frame = random_frame(0, 4)
-    assert len(set(frame.rig.sizes)) > 1 and aspect_warning(frame.rig, (40, 64))
+    assert len(set(frame.rig.sizes)) > 1
     kept = scaled(frame, (30, 40), keep_aspect=True)
     stretch = kept.rig.intrinsics.diagonal(0, 1, 2)[:, :2] / frame.rig.intrinsics.diagonal(0, 1, 2)[:, :2]
     assert_close(stretch[:, 0], stretch[:, 1], atol=0, rtol=0.03)

@@ -130,7 +130,7 @@ def test_a_hybrids_tokens_are_a_resnets_feature_map():
 @pytest.mark.parametrize("fields", VARIANTS, ids=str)
 def test_every_variant_trains_at_any_size_and_is_stored(fields, tmp_path):
     small = dict(size="tiny", width=32, depth=2, heads=2, mlp_width=64, patch=8, grid=(3, 5))
-    backbone = ViTBackbone(None, vit=small | fields, out_channels=8, with_cp=True)
+    backbone = ViTBackbone(None, vit=small | fields, out_channels=8, conv_branch=None, with_cp=True)
     maps = backbone(torch.randn(2, 3, 45, 70))
     assert [tuple(level.shape[2:]) for level in maps] == [(12, 18), (6, 9), (3, 5), (2, 3)]
     sum(level[:, 0].sum() for level in maps).backward()

@@ -15,21 +15,19 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from vit_backbone import ViT, ViTSpec
+from vit_backbone import BEVDetector, ViT, ViTSpec
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.engine import running
 from vit_backbone.engine.configs import load_config
 from vit_backbone.evaluation.bench.contenders import timm_twin
 from vit_backbone.evaluation.bench.meters import timed
-from vit_backbone.models.backbones.features import ViTFeatures
-from vit_backbone.models.bev.model import BEVModel
-from vit_backbone.models.bev.spec import BEVSpec
 from vit_backbone.openmmlab import ViTBackbone
 
 GPU = torch.device("cuda")
@@ -60,9 +58,16 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
         torch.randn(2, 3, 128, 160),
     )
     images[0, :, 90:] = 0
-    scene, spec = Scene(0, "demo", 0, 2), partial(BEVSpec, ("car",), (56, 112), (), 32, 32, 16, 1, layers=1)
-    variants = {"Lift-Splat": spec(view="lift_splat"), "cross-attention": spec(temporal=True)}
-    models = {name: BEVModel(ViTFeatures(copy.deepcopy(vit)), own) for name, own in variants.items()}
+    scene, small = (
+        Scene(0, "demo", 0, 2),
+        partial(BEVDetector, image_size=(56, 112), dim=32, reach=16, cell=1),
+    )
+    variants: dict[str, Any] = {
+        "Lift-Splat": {"view": {"type": "LiftSplat"}},
+        "cross-attention": {"view": {"type": "BEVCrossAttention", "temporal": True}},
+        "image head": {"head": {"type": "ImageHead"}},
+    }
+    models = {name: small(("car",), copy.deepcopy(vit), **parts).eval() for name, parts in variants.items()}
     frames, images = [scene.frame(1), scene.frame(0)], images.to(device)
     with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None):
         return {
@@ -113,7 +118,7 @@ def training(config: str, options: list[str], folder: Path, data: str | None, qu
 
 def detection_training(weights: str, folder: Path, quick: bool) -> str:
     options = [f"model.backbone.pretrained={weights}", "train_dataloader.batch_size=2"]
-    options += ["model.backbone.conv_branch.pretrained=None", "default_hooks.freeze_vit.steps=2"]
+    options += ["model.backbone.conv_branch.pretrained=None"]
     if quick:
         options += ["train_dataloader.dataset.pipeline.2.scale=(64,64)", "model.train_cfg.rcnn.sampler.num=8"]
     return training(

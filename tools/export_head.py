@@ -3,8 +3,9 @@
 import argparse
 
 from vit_backbone.engine.configs import load_config
-from vit_backbone.engine.inference import load_frame_model
-from vit_backbone.formats.heads import notice_of, save_head
+from vit_backbone.engine.kinds import BEV, PLANNER, adopt
+from vit_backbone.engine.loading import open_trained
+from vit_backbone.formats.heads import save_head
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -16,14 +17,7 @@ if __name__ == "__main__":
         help="what predict tells its users, such as the data's licence (the checkpoint's)",
     )
     args = parser.parse_args()
-    cfg = load_config(args.config)
-    backbone = cfg.model.backbone
-    if backbone.type != "ViTFeatures" or backbone.get("vit") or not cfg.model.get("freeze_backbone"):
-        parser.error("the config must freeze an unchanged ViTFeatures backbone")
-    save_head(
-        load_frame_model(cfg, args.checkpoint),
-        backbone.pretrained,
-        backbone.get("blocks", (-1,)),
-        args.output,
-        args.notice or notice_of(args.checkpoint),
-    )
+    cfg, checkpoint = load_config(args.config), open_trained(args.checkpoint)
+    if (kind := adopt(cfg, checkpoint)) not in (BEV, PLANNER):
+        parser.error(f"{args.config} holds a {kind.name}, and a head file is for a BEV model or a planner")
+    save_head(kind.load(cfg, checkpoint), cfg.model, args.output, args.notice or checkpoint.notice)

@@ -13,7 +13,6 @@ from vit_backbone import open_frames
 from vit_backbone.cli import options
 from vit_backbone.formats.heads import load_head
 from vit_backbone.models.bev.augmentation import fit
-from vit_backbone.models.bev.model import MAX_BOXES
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -33,9 +32,9 @@ if __name__ == "__main__":
     with torch.no_grad():
         for _ in range(4):
             frame = stage("resizing", fit, stage("decoding", record.load), args.size)
-            tokens = stage("encoder", model.encoder.encode_frames, [frame])
-            bev = stage("view transform, with depth", lambda x: model.view_transform(*model.depth(x)), tokens)
-            stage("trunk and head", lambda x: model.head.detect(model.trunk(x), MAX_BOXES), bev)
+            tokens = stage("encoder", model.encode, [frame])
+            bev = stage("view transform, with depth", model.lift, tokens)
+            stage("trunk and head", lambda x: model.heads[0].predict(model.trunk(x)), bev)
     medians = {name: statistics.median(values[1:]) for name, values in times.items()}
     for name, seconds in medians.items():
         print(f"{name:<28}{seconds:7.3f} s {seconds / sum(medians.values()):5.0%}")

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 import torch
 from tqdm import tqdm
 
-from vit_backbone import InputError, open_frames
-from vit_backbone.datasets.drives import RecentFrames, constant_velocity, plannable, read_drive, score_plans
+from vit_backbone import InputError, WaypointPlanner, open_frames
+from vit_backbone.datasets.drives import RecentFrames, plannable, read_drive
 from vit_backbone.datasets.frames.checks import check_frames
 from vit_backbone.datasets.frames.record import FrameRecord
+from vit_backbone.evaluation.planning import constant_velocity, score_plans
 from vit_backbone.formats.heads import DEMO_PLANNER, load_head
 from vit_backbone.models.fusion.navigation import COMMANDS
-from vit_backbone.models.fusion.planner import Planner
 
 
 @torch.no_grad()
-def score_planner(planner: Planner, frames: Sequence[FrameRecord]) -> list[dict[str, float]]:
+def score_planner(planner: WaypointPlanner, frames: Sequence[FrameRecord]) -> list[dict[str, float]]:
     """The planner's scores, and those of constant velocity."""
     recent, drives, plans = RecentFrames(frames), [], []
     for index in tqdm(plannable(frames), "Planning", delay=2):
@@ -40,7 +40,7 @@ def main() -> None:
         frames = open_frames(args.path, split=args.split, box_layout=args.box_layout)
         for warning in check_frames(frames).warnings:
             print(f"Warning: {warning}", file=sys.stderr)
-        if not isinstance(planner := load_head(args.head), Planner):
+        if not isinstance(planner := load_head(args.head), WaypointPlanner):
             raise InputError(f"{args.head} is a detector's head. Give a planner's.")
         scores, baseline = score_planner(planner, frames)
     except InputError as error:

@@ -1,11 +1,9 @@
 """Opening a trained model from Python."""
 
-from pathlib import Path
 from typing import Any
 
 from .errors import InputError
 from .files import PathLike
-from .formats.heads import is_head_file, load_head
 
 
 def load_model(path: PathLike, config: PathLike | None = None) -> Any:
@@ -16,15 +14,22 @@ def load_model(path: PathLike, config: PathLike | None = None) -> Any:
 
     Args:
         path: A head file, or a training run's checkpoint.
-        config: For a checkpoint, the config in its work folder. A config is a program, so none is run
-            unless it is named here.
+        config: The config in the checkpoint's work folder. A 2D detector needs it, and so does a model with a
+            part that is not registered yet. A config is a program, so none is run unless it is named here.
     """
-    file = str(Path(path).expanduser())
-    if config is not None:
-        if is_head_file(file):
-            raise InputError(f"{path} is a head file, which describes itself. Leave out the config.")
-        from .engine import configs, kinds
+    return load_with_notice(path, config)[0]
 
-        cfg = configs.load_config(str(config))
-        return kinds.kind_of(cfg).load(cfg, file)
-    return load_head(file)
+
+def load_with_notice(path: PathLike, config: PathLike | None = None) -> tuple[Any, str]:
+    """Also returns what the file tells its users, such as its data's licence."""
+    from .formats import heads
+
+    if heads.is_head_file(path):
+        if config is not None:
+            raise InputError(f"{path} is a head file, which describes itself. Leave out the config.")
+        return heads.load_head(path), heads.open_head(path).notice
+    from .engine import configs, kinds, loading
+
+    checkpoint = loading.open_trained(str(path))
+    cfg = kinds.config_in(checkpoint) if config is None else configs.load_config(str(config))
+    return kinds.adopt(cfg, checkpoint).load(cfg, checkpoint), checkpoint.notice

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 
 from .errors import InputError
 
 
 class _Discarded:
-    """Stands in for the training logs and arguments that checkpoints store beside their tensors."""
+    """Stands in for the logs, arguments and schedules that checkpoints store beside their tensors."""
 
     def __init__(self, *args: Any) -> None:
         pass
@@ -22,10 +23,15 @@ class _Discarded:
     def __setstate__(self, state: Any) -> None:
         pass
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        pass
+
 
 def _history_statistic(owner: Any, name: str) -> Any:
-    """Stands in for `getattr`, which an mmengine checkpoint uses only to name a log's statistics."""
-    is_log = owner is _Discarded or (isinstance(owner, type) and owner.__name__ == "HistoryBuffer")
+    """Stands in for `getattr`, which an mmengine checkpoint uses to name a log's or a schedule's methods."""
+    if owner is _Discarded or isinstance(owner, _Discarded):
+        return None
+    is_log = isinstance(owner, type) and owner.__name__ == "HistoryBuffer"
     if not is_log or name not in ("min", "max", "current", "mean"):
         raise InputError(f"it asks for the attribute {name!r}, and loading that could run code")
     return getattr(owner, name, None)
@@ -42,6 +48,7 @@ ALLOWED: dict[str, Any] = {
     "collections.Counter": Counter,
     "_codecs.encode": _latin1,
     "argparse.Namespace": _Discarded,
+    "collections.defaultdict": _Discarded,
     "mmengine.logging.history_buffer.HistoryBuffer": _Discarded,
     "numpy.ndarray": np.ndarray,
     "numpy.dtype": np.dtype,
@@ -53,6 +60,7 @@ ALLOWED: dict[str, Any] = {
 for _module in ("builtins", "__builtin__"):
     ALLOWED[f"{_module}.getattr"] = _history_statistic
     ALLOWED[f"{_module}.set"] = set
+    ALLOWED[f"{_module}.dict"] = dict
     ALLOWED[f"{_module}.bytes"] = lambda: b""
 for _module in ("numpy.core", "numpy._core"):
     ALLOWED[f"{_module}.multiarray._reconstruct"] = np.zeros(1).__reduce__()[0]
@@ -60,28 +68,44 @@ for _module in ("numpy.core", "numpy._core"):
     ALLOWED[f"{_module}.numeric._frombuffer"] = np.zeros(1).__reduce_ex__(5)[0]
 
 
+# A schedule whose state holds one of its own methods, as OneCycleLR's does, takes its optimiser along.
+_DISCARDED_MODULES = ("mmengine.optim.", "torch.optim.", "vit_backbone.")
+
+
 class SafeUnpickler(pickle.Unpickler):
-    """Refuses every name that is not in `ALLOWED`."""
+    """Refuses every name that is not in `allowed`."""
+
+    allowed = ALLOWED
 
     def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" not in ALLOWED:
+        if module.startswith(_DISCARDED_MODULES):
+            return _Discarded
+        if f"{module}.{name}" not in self.allowed:
             raise InputError(f"it refers to {module}.{name}, and loading that could run code")
-        return ALLOWED[f"{module}.{name}"]
+        return self.allowed[f"{module}.{name}"]
 
 
-def load_torch_file(path: Path) -> Any:
-    """`torch.load` through the allow-list, on every torch version.
+def load_torch_file(path: Path, also_allowed: dict[str, Any] | None = None) -> Any:
+    """A safetensors file, or `torch.load` through the allow-list, on every torch version.
 
     `weights_only` cannot read mmengine's checkpoints unless the whole process allows more types.
     """
+    unpickler = type("Unpickler", (SafeUnpickler,), {"allowed": ALLOWED | (also_allowed or {})})
     restricted = SimpleNamespace(
-        __name__="pickle", Unpickler=SafeUnpickler, load=lambda file, **kw: SafeUnpickler(file, **kw).load()
+        __name__="pickle", Unpickler=unpickler, load=lambda file, **kw: unpickler(file, **kw).load()
     )
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                 raise InputError(f"{path} is a TorchScript program. Save its state_dict() and load that.")
     try:
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
         return torch.load(path, map_location="cpu", pickle_module=restricted, weights_only=False)
     except InputError as error:
         raise InputError(f"{path} is refused: {error}. Save only the tensors, as safetensors.") from error
+    except Exception as error:  # a damaged pickle can raise anything
+        raise InputError(
+            f"{path} is cut off, damaged or not a weights file ({str(error).split('.')[0][:120]}). "
+            "Delete it and download or copy it again."
+        ) from error

@@ -11,11 +11,9 @@ model = dict(
     feature_cache="data/feature_cache",
     classes=classes,
     image_size=image_size,
-    view="objects",
     token_dim=128,
     dim=64,
-    layers=3,
-    temporal=True,
+    head=[dict(type="ImageHead")],
 )
 
 frames = dict(type="FrameDataset", path="data/kitti", classes=classes, image_size=image_size)

@@ -12,10 +12,9 @@ model = dict(
     classes=classes,
     image_size=image_size,
     heights=(-2.0, 4.0),
-    view="cross_attention",
-    temporal=True,
-    head="query",
-    segmentation=True,
+    token_dim=256,
+    view=dict(type="BEVCrossAttention", layers=3, heads=8, temporal=True),
+    head=[dict(type="QueryHead"), dict(type="VehicleMapHead")],
 )
 
 frames = dict(type="FrameDataset", path="data/nuscenes", classes=classes, image_size=image_size, history=True)

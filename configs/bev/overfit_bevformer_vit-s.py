@@ -1,3 +1,3 @@
 _base_ = "overfit_lift-splat_vit-s.py"
 
-model = dict(view="cross_attention")
+model = dict(view=dict(type="BEVCrossAttention", heads=2, points=1))

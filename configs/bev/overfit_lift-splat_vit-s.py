@@ -15,9 +15,10 @@ model = dict(
     reach=51.2,
     cell=0.4,
     heights=(-2.0, 4.0),
-    depth_bins=128,
-    segmentation=False,
+    view=dict(depth_bins=128),
+    head=[dict(type="CentreHead")],
 )
+score_training_frames = True
 frame = dict(classes=classes, image_size=image_size, augmentation=None)
 train_dataloader = val_dataloader = test_dataloader = dict(dataset=frame)
 del frame

@@ -16,13 +16,8 @@ model = dict(
     reach=32.0,
     cell=0.8,
     heights=(0.0, 2.4),
-    depth_bins=48,
-    view="lift_splat",
-    layers=1,
-    heads=2,
-    points=1,
-    head="centre",
-    segmentation=True,
+    view=dict(type="LiftSplat", depth_bins=48),
+    head=[dict(type="CentreHead"), dict(type="VehicleMapHead")],
 )
 
 scenes = dict(

@@ -1,7 +1,7 @@
 # Objects found in each image and lifted, on generated scenes, with velocities from the frame before.
 _base_ = "scenes_lift-splat_vit-s.py"
 
-model = dict(view="objects", token_dim=128, dim=64, layers=3, temporal=True, segmentation=False)
+model = dict(token_dim=128, dim=64, view=None, head=[dict(type="ImageHead")])
 train_dataloader = dict(dataset=dict(augmentation=None))  # turning the ego frame changes nothing that it sees
 val_dataloader = test_dataloader = dict(dataset=dict(history=True))
 train_cfg = dict(max_iters=2400, val_interval=2400)

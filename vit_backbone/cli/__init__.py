@@ -21,6 +21,7 @@ COMMANDS = (
     "train",
     "test",
     "predict",
+    "ask",
     "scenes",
     "explore",
     "distill",

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from ..engine.compare import compare
 from . import options
 
 
@@ -21,15 +22,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work-dir", help="where the runs and the report go; the same command resumes there")
     parser.add_argument("--cfg-options", nargs="+", metavar="KEY=VALUE", help="override entries, for both")
     parser.add_argument("--amp", choices=("fp16", "bf16"), help="train both in mixed precision")
+    parser.add_argument(
+        "--standardize", action="store_true", help="standardise the original's maps, as the ViT's are"
+    )
     options.add_weights(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from ..engine.compare import compare
-
     seeds = list(dict.fromkeys(args.seeds) if len(args.seeds) > 1 else range(max(args.seeds[0], 1)))
     amp = options.AMP_DTYPES.get(args.amp, False)
-    result = compare(args.config, args.data, args.work_dir, seeds, args.weights, args.cfg_options or (), amp)
+    result = compare(
+        args.config,
+        args.data,
+        args.work_dir,
+        seeds,
+        args.weights,
+        args.cfg_options or (),
+        amp,
+        args.standardize,
+    )
     print(result["table"])
     print(f"Wrote comparison.md, comparison.json, curves.png and disagreements.jpg in {result['work_dir']}.")
     return result

@@ -10,8 +10,11 @@ import torch
 
 from ..datasets.images import check_image_name, write_drawing
 from ..datasets.scenes.example import generated_frames
-from ..formats.heads import DEMO_NOTICE, DEMO_PLANNER, load_head
+from ..files import PathLike
+from ..formats.heads import DEMO_HEAD, DEMO_PLANNER, load_head
+from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame
+from ..load import load_with_notice
 from ..models.bev.cross_attention import BEVCrossAttention
 from ..models.bev.grid import BEVGrid
 from ..models.cameras.encoder import MultiCameraEncoder
@@ -27,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", nargs="?", help=f"{options.FRAME_HELP} (default: a generated scene)")
     parser.add_argument("-o", "--output", default="demo.png", help="the picture (%(default)s)")
     parser.add_argument("--seed", type=options.natural, default=0, help="picks the generated scene")
+    parser.add_argument(
+        "--checkpoint", help="a head file to find boxes with; photographs get none without it"
+    )
     options.add_weights(parser)
     options.add_size(parser, "336x602")
     options.add_frame(parser)
@@ -39,8 +45,16 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         stages.append(row)
         print(f"{row['stage']:<16} {row['shape']!s:<22} {row['seconds']:6.2f} s  {row['note']}", flush=True)
 
+    generated = not args.path or options.is_generated(args.path)
+    heads = args.checkpoint or (DEMO_HEAD if generated else None), DEMO_PLANNER if generated else None
     run_demo(
-        options.frame(args) if args.path else None, args.seed, args.weights, args.size, args.output, report
+        options.frame(args) if args.path else None,
+        args.seed,
+        args.weights,
+        args.size,
+        args.output,
+        report,
+        *heads,
     )
     return {"stages": stages, "picture": args.output}
 
@@ -57,6 +71,8 @@ def run_demo(
     size: tuple[int, int],
     output: str,
     report: Callable[[Stage], None],
+    head: PathLike | None,
+    planner: PathLike | None,
 ) -> None:
     @contextmanager
     def stage(name: str) -> Iterator[Stage]:
@@ -80,7 +96,7 @@ def run_demo(
 
     untrained = "untrained: shape and time only"
     with stage("camera tokens") as row:
-        encoder = MultiCameraEncoder(vit, cameras=frame.rig.names, rays=True, global_query=True)
+        encoder = MultiCameraEncoder(vit, rays=True, global_query=True)
         tokens = encoder(images, resized.rig)
         row.update(shape=list(tokens.tokens.shape), note=f"with the ViT again; {untrained}")
     with stage("BEV queries") as row:
@@ -90,22 +106,27 @@ def run_demo(
         sequence = adapter({"vision": tokens.tokens, "navigation": CommandEncoder(32)("left")})
         row.update(shape=list(sequence.tokens.shape), note=untrained)
 
-    trained = DEMO_NOTICE if real else "from a shipped trained head"
-    with stage("3D boxes") as row:
-        model = load_head()
-        boxes, vehicles, grid = model.detect([frame], [previous])[0]
-        boxes = boxes[boxes.scores >= THRESHOLD]
-        row.update(shape=list(boxes.values.shape), note=trained)
-    with stage("planned paths") as row:
-        waypoints = load_head(DEMO_PLANNER).alternatives(frame, COMMANDS, state).numpy()
-        row.update(shape=list(waypoints.shape), note=trained)
+    boxes, vehicles, grid, paths = Boxes.of(), None, BEVGrid(32), {}
+    title = "No boxes: name a head for photographs with --checkpoint"
+    if head is not None:
+        with stage("3D boxes") as row:
+            model, notice = load_with_notice(head)
+            (found,) = model.detect([frame], [previous])
+            boxes, vehicles, grid = found.boxes[found.boxes.scores >= THRESHOLD], found.vehicles, found.grid
+            row.update(shape=list(boxes.values.shape), note=notice or "from a trained head")
+            title = notice or "Detections"
+    if planner is not None:
+        with stage("planned paths") as row:
+            waypoints = load_head(planner).alternatives(frame, COMMANDS, state).numpy()
+            row.update(shape=list(waypoints.shape), note="from a trained head")
+            paths = dict(zip(COMMANDS, waypoints))
+            title = "Detections, and the path for each command, on " + (
+                "a generated scene" if real else "an unseen generated scene"
+            )
     with stage("picture") as row:
-        title = (
-            DEMO_NOTICE if real else "Detections, and the path for each command, on an unseen generated scene"
-        )
         maps = out.patches[0].unflatten(1, out.grid)
         sheets = [
-            detection_sheet(frame, boxes, grid, title, vehicles, dict(zip(COMMANDS, waypoints))),
+            detection_sheet(frame, boxes, grid, title, vehicles, paths),
             token_sheet(resized, maps, vit.spec.patch),
         ]
         write_drawing(output, picture := tile(sheets, 1))

@@ -1,17 +1,13 @@
 """Write a ViT, a detector's backbone and neck, or a whole BEV model as ONNX, and check the file."""
 
 import argparse
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from ..errors import InputError
-from ..formats.heads import DEMO_NOTICE, load_head, notice_of
 from ..formats.onnx import export_backbone, export_bev, export_maps
 from ..formats.onnx.tensorrt import RELEASE
-from ..geometry.frame import Frame
-from ..load import load_model
-from ..models.bev.choice import AnyBEVModel
+from ..load import load_with_notice
+from ..models.registry import BEVDetector
 from ..vit.model import DEFAULT_WEIGHTS, ViT
 from . import options
 
@@ -22,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_weights(parser)
     parser.add_argument("--config", help="the config in a training run's work folder")
     parser.add_argument(
-        "--checkpoint", help="its checkpoint, or a head file (with a frame, by default the demo's head)"
+        "--checkpoint",
+        help="its checkpoint, or a head file (for generated scenes, by default the demo's head)",
     )
     parser.add_argument(
         "--calibration-input",
@@ -33,10 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    frame = partial(options.frame, args) if args.path else None
-    result, notice = export_chosen(
-        args.weights, args.config, args.checkpoint, frame, args.output, args.calibration_input
-    )
+    result, notice = _export(args)
     if notice:
         print(notice)
     for side in ("inputs", "outputs"):
@@ -47,47 +41,35 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     return result
 
 
-def export_chosen(
-    weights: str,
-    config: str | None,
-    checkpoint: str | None,
-    frame: Callable[[], Frame] | None,
-    output: str,
-    calibration_input: bool = False,
-) -> tuple[dict[str, Any], str]:
-    """A ViT, a 2D detector's maps, or with a `frame` a BEV model. Returns the report, and any notice."""
-    if (
-        checkpoint
-        and not config
-        and frame is not None
-        and isinstance(head := load_model(checkpoint), AnyBEVModel)
-    ):
-        return export_bev(head, frame(), output, calibration_input), notice_of(checkpoint)
-    if bool(config) != bool(checkpoint):
+def _export(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    """A ViT, a 2D detector's maps, or with a frame a BEV model. Returns the report, and any notice."""
+    if args.config and not args.checkpoint:
         raise InputError("A trained model needs both --config and --checkpoint. For a ViT, use --weights.")
-    if calibration_input and frame is None:
+    if args.calibration_input and not args.path:
         raise InputError("--calibration-input is for a BEV model, which needs a frame of its rig.")
-    if frame is None and not config:
-        return export_backbone(ViT.from_pretrained(weights), output), ""
-    if weights != DEFAULT_WEIGHTS:
+    if not (args.path or args.checkpoint):
+        return export_backbone(ViT.from_pretrained(args.weights), args.output), ""
+    if args.weights != DEFAULT_WEIGHTS:
         raise InputError("A trained model brings its own ViT. Leave out --weights.")
-    if frame is not None and not config:
-        return export_bev(load_head(), frame(), output, calibration_input), DEMO_NOTICE
-    assert config and checkpoint
-    from ..engine import configs, inference, kinds
+    if not args.path:
+        return _export_detector(args), ""
+    model, notice = load_with_notice(args.checkpoint or options.demo_head(args.path), args.config)
+    if not isinstance(model, BEVDetector):
+        raise InputError(f"{args.checkpoint} holds no BEV model. For a 2D detector, leave out the frame.")
+    return export_bev(model, options.frame(args), args.output, args.calibration_input, notice), notice
 
-    cfg = configs.load_config(config)
-    kind = kinds.kind_of(cfg)
-    if kind is kinds.BEV and frame is not None:
-        model = kind.load(cfg, checkpoint)
-        return export_bev(model, frame(), output, calibration_input), notice_of(checkpoint)
-    if kind is kinds.BEV:
+
+def _export_detector(args: argparse.Namespace) -> dict[str, Any]:
+    from ..engine import configs, inference, kinds, loading
+
+    checkpoint = loading.open_trained(args.checkpoint)
+    cfg = configs.load_config(args.config) if args.config else kinds.config_in(checkpoint)
+    if (kind := kinds.adopt(cfg, checkpoint)) is kinds.BEV:
         raise InputError(
-            f"{config} is a BEV model, so it needs a frame of its rig: export FRAME --config ..."
+            f"{args.checkpoint} is a BEV model, so it needs a frame of its rig: export FRAME ..."
         )
-    if kind not in (kinds.DETECTOR, kinds.OTHER_LIBRARY) or frame is not None:
+    if kind not in (kinds.DETECTOR, kinds.OTHER_LIBRARY):
         raise InputError(
-            f"{config} is no BEV model. For a detector's backbone and neck, leave out the frame; for its ViT "
-            f"alone, use --weights {checkpoint}."
+            f"A {kind.name} cannot be exported. For its ViT alone, use --weights {args.checkpoint}."
         )
-    return export_maps(*inference.load_backbone_and_neck(cfg, checkpoint), output), ""
+    return export_maps(*inference.load_backbone_and_neck(cfg, checkpoint), args.output)

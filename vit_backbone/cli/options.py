@@ -2,11 +2,13 @@
 
 import argparse
 import re
+from pathlib import Path
 
 import torch
 
 from ..datasets.frames import load_frame
 from ..datasets.frames.infos import BOX_LAYOUTS
+from ..errors import InputError
 from ..geometry.frame import Frame
 from ..vit.model import DEFAULT_WEIGHTS
 from ..vit.speed.modes import NAMED_SPEEDS
@@ -73,6 +75,30 @@ def add_frame(parser: argparse.ArgumentParser) -> None:
 
 def frame(args: argparse.Namespace) -> Frame:
     return load_frame(args.path, args.frame or 0, split=args.split, box_layout=args.box_layout)
+
+
+def is_generated(path: str | Path) -> bool:
+    source = Path(path).expanduser()
+    return any((folder / "generated.json").is_file() for folder in (source, *source.glob("v1.0-*")))
+
+
+def demo_head(path: str | Path) -> Path:
+    """The head for a source of frames, when the user names none."""
+    from ..formats.heads import DEMO_HEAD
+
+    if not is_generated(path):
+        raise InputError(
+            f"{path} holds no generated scenes, and the demo's heads know only those. Name a model with "
+            "--checkpoint: the repository's heads/real_vit-s.safetensors, for non-commercial use, or "
+            f"one of your own. To run the demo's anyway, name {DEMO_HEAD}, or the planner beside it."
+        )
+    return DEMO_HEAD
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} must be from 0 to 1, as 0.3 is for 30%")
+    return float(text)
 
 
 def add_size(parser: argparse.ArgumentParser, default: str) -> None:

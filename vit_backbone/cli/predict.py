@@ -1,9 +1,9 @@
 """Predict labels or 2D boxes for images, or 3D boxes and a planned path for calibrated frames."""
 
 import argparse
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +11,43 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from ..datasets.class_folders import read_class_folders
+from ..datasets.detection.dataset import open_dataset
 from ..datasets.drives import ego_state
-from ..datasets.frames import open_frames
 from ..datasets.frames.record import FrameRecord, predecessor
 from ..datasets.images import BOXES_SUFFIX, READ_SUFFIXES, find_images, read_image, write_drawing
 from ..datasets.sources import holds_frames
 from ..errors import InputError
 from ..files import write_json
-from ..formats.heads import DEMO_NOTICE, DEMO_PLANNER, load_head, notice_of
+from ..formats.heads import DEMO_PLANNER, load_head
 from ..formats.outputs import check_output
+from ..formats.token_folder import is_token_folder, open_source
 from ..geometry.boxes import Boxes
-from ..geometry.frame import Frame
-from ..load import load_model
-from ..models.bev.choice import AnyBEVModel
+from ..geometry.frame import Frame, seconds_between
+from ..load import load_with_notice
 from ..models.bev.grid import BEVGrid
 from ..models.classifier import Classifier
 from ..models.fusion.navigation import COMMANDS
-from ..models.fusion.planner import Planner
+from ..models.registry import BEVDetector, WaypointPlanner
+from ..models.vlm.routes import RouteFollower
 from ..viz.canvas import draw_boxes_2d
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
 from . import options
 
+VERSION = 1
+JSON_NAME = "predictions.json"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", help=f"an image or a folder of them; for a BEV model, {options.FRAME_HELP}")
+    parser.add_argument(
+        "path",
+        type=lambda text: Path(text).expanduser(),
+        help=f"an image or a folder of them; for a BEV model, {options.FRAME_HELP}",
+    )
     parser.add_argument("--config", help="the config in the training run's work folder")
     parser.add_argument(
-        "--checkpoint", help="its checkpoint, or a head file (default for frames: the demo's head)"
+        "--checkpoint", help="its checkpoint, or a head file (default for generated scenes: the demo's head)"
     )
     parser.add_argument(
         "--weights", help="a pretrained classifier (for an image: google/vit-base-patch16-224)"
@@ -46,16 +55,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, default="predictions", help="the folder to write (%(default)s)"
     )
-    parser.add_argument("--threshold", type=float, default=0.3, help="the lowest score kept (%(default)s)")
+    parser.add_argument(
+        "--threshold", type=options.fraction, default=0.3, help="the lowest score kept (%(default)s)"
+    )
     parser.add_argument("--command", dest="turn", choices=COMMANDS, help="also plan a path for this command")
-    parser.add_argument("--limit", type=options.positive, help="stop after this many frames")
+    parser.add_argument("--limit", type=options.positive, help="stop after this many images or frames")
     options.add_frame(parser)
     options.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    given = {field.name: getattr(args, field.name) for field in fields(Request) if field.name != "source"}
-    result = predict(Request(Path(args.path).expanduser(), **given))
+    _check_folder(args.output)
+    model, notice = _load_model(args)
+    if (args.checkpoint or not isinstance(model, BEVDetector)) and isinstance(model, WaypointPlanner) != bool(
+        args.turn
+    ):
+        raise InputError("A planner needs --command left, right or straight, and no other model takes it.")
+    if isinstance(model, RouteFollower):
+        raise InputError(
+            f"{args.checkpoint} follows routes, which predict has none of. Open it with load_model."
+        )
+    model = model.to(args.device)
+    on_frames = isinstance(model, BEVDetector | WaypointPlanner)
+    result: dict[str, Any] = {"version": VERSION} | (
+        _on_frames(model, notice, args) if on_frames else _on_images(model, args)
+    )
+    write_json(args.output / JSON_NAME, result)
     labelled = [row for row in result.get("images", ()) if "labels" in row]
     for row in labelled:
         print(
@@ -63,46 +88,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         )
     for reason in result.get("skipped", ()):
         print(f"Skipped: {reason}")
-    if result.get("notice"):
-        print(result["notice"])
-    print(f"Wrote {args.output / JSON_NAME}{'' if labelled else ' and the pictures beside it'}.")
+    if notice:
+        print(notice)
+    has_pictures = result["picture"] if on_frames else not labelled
+    print(f"Wrote {args.output / JSON_NAME}{' and the pictures beside it' if has_pictures else ''}.")
     return result
-
-
-VERSION = 1
-JSON_NAME = "predictions.json"
-Detector = Callable[[np.ndarray, Path, float], list[dict[str, Any]]]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `vit-backbone predict`."""
-
-    source: Path
-    output: Path
-    config: str | None = None
-    checkpoint: str | None = None
-    weights: str | None = None
-    threshold: float = 0.3
-    turn: str | None = None  # the planner's command
-    frame: int | None = None
-    limit: int | None = None
-    split: str | None = None
-    box_layout: str | None = None
-    device: str = "cpu"
-
-
-def predict(request: Request) -> dict[str, Any]:
-    """Choose the model that the request means, and run it. The result is what predictions.json holds."""
-    _check_folder(request.output)
-    model = _load_model(request)
-    if model is not None and isinstance(model, Planner) != bool(request.turn):
-        raise InputError("A planner needs --command left, right or straight, and no other model takes it.")
-    if model is None or isinstance(model, AnyBEVModel | Planner):
-        return _predict_on_frames(model, request)
-    if isinstance(model, Classifier):
-        return classify_images(model.to(request.device), request.source, request.output)
-    return predict_images(model.to(request.device), request.source, request.output, request.threshold)
 
 
 def _check_folder(output: Path) -> None:
@@ -114,84 +104,65 @@ def _check_folder(output: Path) -> None:
                 raise InputError(f"{earlier} exists, and predict did not write it. Choose another -o.")
 
 
-def _load_model(request: Request) -> Any:
-    """None stands for the demo's heads."""
-    config, checkpoint, weights = request.config, request.checkpoint, request.weights
-    if checkpoint and checkpoint.endswith(".safetensors") and not config and not weights:
-        return load_model(checkpoint)
-    if bool(config) != bool(checkpoint) or (config and weights):
+def _load_model(args: argparse.Namespace) -> tuple[Any, str]:
+    """The model that the arguments mean, and its notice."""
+    if (args.config and not args.checkpoint) or (args.checkpoint and args.weights):
+        raise InputError("Give either --checkpoint, with --config for a 2D detector, or --weights.")
+    if args.checkpoint:
+        return load_with_notice(args.checkpoint, args.config)
+    if args.weights or args.path.suffix.lower() in READ_SUFFIXES:
+        return Classifier.from_pretrained(*filter(None, [args.weights])), ""
+    if not (is_token_folder(args.path) or holds_frames(args.path)):
         raise InputError(
-            "Give both --config and --checkpoint, from a training run's work folder, or --weights."
-        )
-    if config and checkpoint:
-        return load_model(checkpoint, config)
-    if weights:
-        return Classifier.from_pretrained(weights)
-    if request.source.suffix.lower() in READ_SUFFIXES:
-        return Classifier.from_pretrained()
-    if not holds_frames(request.source):
-        raise InputError(
-            f"{request.source} holds no nuScenes tables, info file, rig file or KITTI folders. For a folder "
+            f"{args.path} holds no nuScenes tables, info file, rig file or KITTI folders. For a folder "
             "of images, choose a model with --config and --checkpoint, or with --weights."
         )
-    return None
+    open_source(args.path, args.split, args.box_layout)  # a fault in the source comes first
+    return load_with_notice(options.demo_head(args.path))
 
 
-def _predict_on_frames(trained: AnyBEVModel | Planner | None, request: Request) -> dict[str, Any]:
-    records = open_frames(request.source, split=request.split, box_layout=request.box_layout)
-    chosen = range(len(records))[request.frame :][: request.limit or (None if request.frame is None else 1)]
-    if not chosen:
-        raise InputError(f"{request.source} has {len(records)} frames, so there is no frame {request.frame}.")
-    if len(chosen) == 1:
-        check_output(request.output / "predictions.png", ".png", request.source, (), request.box_layout)
-    model = None if isinstance(trained, Planner) else (trained or load_head()).to(request.device)
-    planner: Any = request.turn and ((trained or load_head(DEMO_PLANNER)).to(request.device), request.turn)
-    notice = notice_of(request.checkpoint) if trained else DEMO_NOTICE
-    return predict_frames(model, planner, records, chosen, request.output, request.threshold, notice)
+def _chosen_images(args: argparse.Namespace, by_class: bool) -> list[Path]:
+    if args.frame is not None or args.box_layout:
+        raise InputError(
+            "--frame and --box-layout are for calibrated frames, and this model reads single images."
+        )
+    if args.split and by_class:
+        paths = [Path(path) for path, _ in read_class_folders(args.path, args.split)[1]]
+    elif args.split:
+        paths = [record.path for record in open_dataset(args.path).split(args.split).records]
+    else:
+        paths = find_images(args.path) if args.path.is_dir() else [args.path]
+    if not paths:
+        raise InputError(f"{args.path} and its subfolders hold no images. Give a folder that does.")
+    return paths[: args.limit]
 
 
-def predict_images(detector: Detector, source: Path, output: Path, threshold: float) -> dict[str, Any]:
-    def draw(rgb: np.ndarray, path: Path, found: dict[str, Any]) -> None:
-        name = path.relative_to(source) if source.is_dir() else path.name
-        write_drawing(output / f"{name}{BOXES_SUFFIX}", draw_boxes_2d(rgb, found["boxes"]))
+def _on_images(model: Any, args: argparse.Namespace) -> dict[str, Any]:
+    """An image that cannot be read or run is skipped and listed, unless they all are. So is a picture."""
 
-    return _each_image(lambda rgb, path: {"boxes": detector(rgb, path, threshold)}, source, output, draw)
-
-
-def classify_images(model: Classifier, source: Path, output: Path) -> dict[str, Any]:
     def describe(rgb: np.ndarray, path: Path) -> dict[str, Any]:
+        if not isinstance(model, Classifier):
+            return {"boxes": model(rgb, path, args.threshold)}
         best = model.top_labels(torch.from_numpy(rgb).permute(2, 0, 1))
         return {"labels": [{"label": label, "score": score} for label, score in best]}
 
-    return _each_image(describe, source, output)
-
-
-def _each_image(
-    describe: Callable[[np.ndarray, Path], dict],
-    source: Path,
-    output: Path,
-    draw: Callable[[np.ndarray, Path, dict], None] | None = None,
-) -> dict[str, Any]:
-    """An image that cannot be read or run is skipped and listed, unless they all are. So is a picture."""
-    paths = find_images(source) if source.is_dir() else [source]
-    if not paths:
-        raise InputError(f"{source} and its subfolders hold no images. Give a folder that does.")
-    images, skipped = [], []
+    paths, images, skipped = _chosen_images(args, isinstance(model, Classifier)), [], []
+    root = Path(
+        os.path.commonpath([os.path.abspath(path) for path in (args.path, *(p.parent for p in paths))])
+    )
     for path in tqdm(paths, "Predicting", delay=1):
         try:
-            rgb = read_image(path)
-            found = _run_on(describe, rgb, path)
+            found = _run_on(describe, rgb := read_image(path), path)
             images.append({"image": str(path)} | found)
-            if draw is not None:
-                draw(rgb, path, found)
+            if "boxes" in found:
+                name = os.path.relpath(path, root)
+                write_drawing(args.output / f"{name}{BOXES_SUFFIX}", draw_boxes_2d(rgb, found["boxes"]))
         except InputError as error:
             skipped.append(str(error))
     if not images:
-        others = f"None of the {len(paths)} images in {source} could be used. " if len(paths) > 1 else ""
+        others = f"None of the {len(paths)} images in {args.path} could be used. " if len(paths) > 1 else ""
         raise InputError(f"{others}{skipped[0]}")
-    result = {"version": VERSION, "images": images, "skipped": skipped}
-    write_json(output / JSON_NAME, result)
-    return result
+    return {"images": images, "skipped": skipped}
 
 
 def _run_on(describe: Callable[[np.ndarray, Path], dict], rgb: np.ndarray, path: Path) -> dict[str, Any]:
@@ -205,6 +176,52 @@ def _run_on(describe: Callable[[np.ndarray, Path], dict], rgb: np.ndarray, path:
         ) from error
 
 
+def _on_frames(model: Any, notice: str, args: argparse.Namespace) -> dict[str, Any]:
+    """Boxes from a BEV model, a path from a planner, or both from the demo's. Several frames give a video."""
+    records = open_source(args.path, args.split, args.box_layout)
+    chosen = range(len(records))[args.frame :][: args.limit or (None if args.frame is None else 1)]
+    if not chosen:
+        raise InputError(f"{args.path} has {len(records)} frames, so there is no frame {args.frame}.")
+    picture = args.output / ("predictions.png" if len(chosen) == 1 else "predictions.mp4")
+    check_output(picture, picture.suffix, args.path, (), args.box_layout)
+    stream, frames = model.stream() if isinstance(model, BEVDetector) else None, []
+    planner = args.turn and (load_head(DEMO_PLANNER).to(args.device) if stream else model)
+
+    def pictures() -> Iterator[np.ndarray]:
+        for index in tqdm(chosen, "Predicting", delay=1):
+            record = records[index]
+            frame, before = record.load(), predecessor(records, index, record)
+            row: dict[str, Any] = {"token": frame.token, "scene": frame.scene, "seconds": frame.seconds}
+            row["world_from_ego"] = None if frame.world_from_ego is None else frame.world_from_ego.tolist()
+            boxes, vehicles, grid, paths = Boxes.of(), None, BEVGrid(32), {}
+            if stream is not None:
+                if before is not None and index == chosen[0] and model.temporal:
+                    stream(before.load())
+                found = stream(frame)
+                boxes, vehicles, grid = (
+                    found.boxes[found.boxes.scores >= args.threshold],
+                    found.vehicles,
+                    found.grid,
+                )
+                row["boxes"] = _rows(boxes)
+            if planner:
+                paths = {args.turn: _plan(planner, args.turn, frame, before)}
+                row |= {"command": args.turn, "waypoints": paths[args.turn].tolist()}
+            frames.append(row)
+            if frame.images:  # stored tokens have none
+                yield detection_sheet(
+                    frame, boxes, grid, notice or f"{frame.scene}, frame {index}", vehicles, paths
+                )
+
+    if is_token_folder(args.path):
+        return {"notice": notice, "picture": next(pictures(), None), "frames": frames}
+    if len(chosen) == 1:
+        write_drawing(picture, *pictures())
+    else:
+        write_video(picture, pictures())
+    return {"notice": notice, "picture": str(picture), "frames": frames}
+
+
 def _rows(boxes: Boxes) -> list[dict[str, Any]]:
     return [
         {"label": str(label), "score": float(score), "centre": box[:3]}
@@ -215,51 +232,8 @@ def _rows(boxes: Boxes) -> list[dict[str, Any]]:
 
 
 @torch.no_grad()
-def _plan(
-    planner: Planner, command: str, frame: Frame, record: FrameRecord, before: FrameRecord | None
-) -> np.ndarray:
+def _plan(planner: WaypointPlanner, command: str, frame: Frame, before: FrameRecord | None) -> np.ndarray:
     state = None
-    if before is not None:
-        state = ego_state(record.world_from_ego, before.world_from_ego, record.seconds - before.seconds)
+    if before is not None and np.isfinite(seconds := seconds_between(before, frame)):
+        state = ego_state(frame.world_from_ego, before.world_from_ego, seconds)
     return planner([frame], [command], [state])[0].cpu().numpy()
-
-
-def predict_frames(
-    model: AnyBEVModel | None,
-    planner: tuple[Planner, str] | None,
-    records: Sequence[FrameRecord],
-    chosen: range,
-    output: Path,
-    threshold: float,
-    notice: str,
-) -> dict[str, Any]:
-    """Boxes from a model, a path from a planner and its command, or both. Several frames give a video."""
-    frames, stream = [], None if model is None else model.stream()
-
-    def pictures() -> Iterator[np.ndarray]:
-        for index in tqdm(chosen, "Predicting", delay=1):
-            record = records[index]
-            frame, before = record.load(), predecessor(records, index, record)
-            row: dict[str, Any] = {"token": frame.token, "scene": frame.scene}
-            boxes, vehicles, grid, paths = Boxes.of(), None, BEVGrid(32), {}
-            if stream is not None:
-                if before is not None and index == chosen[0] and stream.model.spec.temporal:
-                    stream(before.load())
-                boxes, vehicles, grid = stream(frame)
-                boxes = boxes[boxes.scores >= threshold]
-                row["boxes"] = _rows(boxes)
-            if planner is not None:
-                paths = {planner[1]: _plan(*planner, frame, record, before)}
-                row |= {"command": planner[1], "waypoints": paths[planner[1]].tolist()}
-            frames.append(row)
-            title = notice or f"{frame.scene}, frame {index}"
-            yield detection_sheet(frame, boxes, grid, title, vehicles, paths)
-
-    picture = output / ("predictions.png" if len(chosen) == 1 else "predictions.mp4")
-    if len(chosen) == 1:
-        write_drawing(picture, *pictures())
-    else:
-        write_video(picture, pictures())
-    result = {"version": VERSION, "notice": notice, "picture": str(picture), "frames": frames}
-    write_json(output / JSON_NAME, result)
-    return result

@@ -1,7 +1,11 @@
 """Reading mmengine configs, and writing one as its difference from another."""
 
+import copy
 import importlib.util
-from collections.abc import Iterator
+import inspect
+import keyword
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +13,8 @@ from mmengine.config import Config
 
 from ..errors import NO_MMDET, InputError
 from ..files import LIBRARY_PREFIXES, config_path, shipped_configs
+from ..formats.migrations import migrate_config
+from ..models.parts import kind, walk  # noqa: F401
 from .internals import parse_option
 
 _WIDTH = 110
@@ -34,6 +40,9 @@ def locate_config(name: str) -> Path:
 def load_config(name: str, options: list[str] | None = None, *, imports: bool = True) -> Config:
     """`options` are KEY=VALUE overrides, as in every OpenMMLab tool."""
     path = locate_config(name)
+    sys.path += [
+        folder for folder in (os.getcwd(), str(path.parent.resolve())) if folder not in sys.path
+    ]  # for custom_imports
     try:
         cfg = Config.fromfile(str(path), import_custom_modules=imports)
     except InputError:
@@ -42,6 +51,9 @@ def load_config(name: str, options: list[str] | None = None, *, imports: bool = 
         if "mmdet::" in path.read_text(errors="replace"):
             require_mmdet()
         raise InputError(f"Cannot read the config {name}: {type(error).__name__}: {error}") from error
+    if "model" not in cfg:
+        raise InputError(f"The config {name} has no `model` entry.")
+    migrate_config(cfg)
     for option in options or ():
         key, equals, value = option.partition("=")
         if not equals:
@@ -50,28 +62,25 @@ def load_config(name: str, options: list[str] | None = None, *, imports: bool = 
             cfg.merge_from_dict({key: parse_option(value)})
         except (AssertionError, KeyError, TypeError) as error:
             raise InputError(f"--cfg-options {option} does not fit the config: {error}"[:300]) from error
-    if "model" not in cfg:
-        raise InputError(f"The config {name} has no `model` entry.")
     return cfg
 
 
-def walk(node: Any, path: tuple = ()) -> Iterator[tuple[tuple, dict]]:
-    """Every dict in a config, with the keys and indices that lead to it."""
-    if isinstance(node, dict):
-        yield path, node
-    if isinstance(node, dict | list | tuple):
-        for key, child in list(node.items() if isinstance(node, dict) else enumerate(node)):
-            yield from walk(child, (*path, key))
+class LiteralConfig(Config):
+    """Its text reads back as it is. In mmengine's own, braces expand and a quote in a key breaks it."""
+
+    @property
+    def pretty_text(self) -> str:
+        return "".join(f"{key} = {source(value, 0, len(key) + 3)}\n" for key, value in self.to_dict().items())
+
+    @classmethod
+    def of(cls, cfg: Config) -> "LiteralConfig":
+        literal = copy.deepcopy(cfg)
+        object.__setattr__(literal, "__class__", cls)
+        return literal
 
 
 def dotted(path: tuple) -> str:
     return ".".join(map(str, path))
-
-
-def kind(node: dict) -> str:
-    """A node's type without its scope or module."""
-    stated = node.get("type", "")
-    return str(getattr(stated, "__name__", stated)).rpartition(".")[2]
 
 
 def custom_imports(cfg: dict) -> list[str]:
@@ -92,13 +101,20 @@ def difference(old: dict, new: dict) -> dict:
     return changes
 
 
+def _is_name(key: Any) -> bool:
+    """Python would read other letters than ASCII's in their normal form."""
+    return isinstance(key, str) and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+
+
 def source(value: Any, indent: int = 0, used: int = 0) -> str:
     """Python source for a config value. mmengine expands `{{...}}` even in strings, so braces are escaped."""
+    if isinstance(value, type) or inspect.isfunction(value):  # mmengine imports a type by its full name
+        value = f"{value.__module__}.{value.__name__}"
     if isinstance(value, str):
-        text = repr(value).replace("{", r"\x7b").replace("}", r"\x7d")
+        text = repr(str(value)).replace("{", r"\x7b").replace("}", r"\x7d")
         return text if "'" in value or '"' in value else f'"{text[1:-1]}"'
     if isinstance(value, dict):
-        plain = all(isinstance(key, str) and key.isidentifier() for key in value)
+        plain = all(map(_is_name, value))
         heads = [f"{key}=" if plain else f"{source(key)}: " for key in value]
         parts = [head + source(v, indent + 4, len(head)) for head, v in zip(heads, value.values())]
         start, end = ("dict(", ")") if plain else "{}"

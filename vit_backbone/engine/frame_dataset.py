@@ -1,8 +1,11 @@
 """Multi-camera frames as an mmengine dataset."""
 
+import itertools
 import logging
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,27 +17,22 @@ from mmengine.config import Config
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 
-from ..datasets.frames import list_splits, open_frames
+from ..datasets.frames import list_splits
 from ..datasets.frames.checks import Report, check_frames
 from ..datasets.frames.record import FrameRecord, predecessor
 from ..datasets.scenes.write import VERSION_FOLDER, write_scenes
 from ..datasets.split_names import split_called
 from ..errors import InputError
-from ..formats.token_folder import StoredRecords, is_token_folder
+from ..formats.token_folder import StoredRecords, is_token_folder, open_source
 from ..geometry.frame import Frame
 from ..models.bev.augmentation import Augmentation
+from .configs import kind, walk
 
 _CONTROLS = (None, "blank", "shuffled")
 
 
 def _warn(message: str) -> None:
     print_log(message, "current", logging.WARNING)
-
-
-def open_source(path: str, split: str | None, box_layout: str | None) -> Sequence[FrameRecord]:
-    if is_token_folder(path):
-        return StoredRecords(path, split)
-    return open_frames(path, split=split, box_layout=box_layout)
 
 
 def open_or_generate(
@@ -52,7 +50,9 @@ def open_or_generate(
     return frames, report
 
 
-def _check_classes(source: str, labels: dict[str, int], classes: Sequence[str], for_training: bool) -> None:
+def _check_classes(
+    source: str, labels: dict[str, int], classes: Sequence[str], kept: Collection[str], for_training: bool
+) -> None:
     if not labels and for_training:
         raise InputError(f"{source} has no boxes, so nothing can be learned from it. Add them.")
     if not labels:
@@ -61,8 +61,34 @@ def _check_classes(source: str, labels: dict[str, int], classes: Sequence[str], 
         raise InputError(f"{source} has the labels {sorted(labels)}, and none is in classes={list(classes)}.")
     spellings = {name.casefold(): name for name in classes}
     for label, count in labels.items():
-        if label not in classes and (name := spellings.get(label.strip().casefold())):
-            _warn(f"{source}: {count:,} boxes are {label!r}, not the class {name!r}. Spell them alike.")
+        if label not in (*classes, *kept) and (name := spellings.get(label.strip().casefold())):
+            raise InputError(
+                f"{source}: {count:,} boxes are {label!r}, not the class {name!r}. Spell them alike, or "
+                f"give the dataset rename={{{label!r}: {name!r}}}. Renamed to itself, a label is left out."
+            )
+
+
+def _check_renames(
+    rename: dict[str, str], labels: Collection[str], path: str, box_layout: str | None
+) -> None:
+    """A label may be rare enough to be missing from one split, so the others are searched too."""
+    unknown = set(rename) - set(labels)
+    for split in _splits_of(path) if unknown else ():
+        with suppress(InputError):
+            unknown -= {
+                label
+                for record in open_source(path, split, box_layout)
+                for label in record.annotations.labels
+            }
+    if unknown:
+        raise InputError(
+            f"rename names {min(unknown)!r}, but {path} has the labels {sorted(labels)}. Mend it, or give "
+            "the dataset check_rename=False."
+        )
+
+
+def _splits_of(path: str) -> list[str]:
+    return list(StoredRecords(path).splits) if is_token_folder(path) else list_splits(path)
 
 
 @DATASETS.register_module()
@@ -82,6 +108,7 @@ class FrameDataset(torch.utils.data.Dataset):
         drop_cameras: Sequence[str] = (),
         control: str | None = None,
         rename: dict[str, str] | None = None,
+        check_rename: bool = True,
     ) -> None:
         if control not in _CONTROLS:
             raise InputError(f"control must be one of {_CONTROLS}, not {control!r}.")
@@ -100,11 +127,13 @@ class FrameDataset(torch.utils.data.Dataset):
             )
         source = f"{path} ({split})" if split else str(path)
         self.rename, labels = dict(rename or {}), Counter[str]()
-        if unknown := set(self.rename) - set(report.labels):
-            _warn(f"rename names {min(unknown)!r}, but {source} has the labels {sorted(report.labels)}.")
+        if check_rename:
+            _check_renames(self.rename, report.labels, path, box_layout)
         for label, count in report.labels.items():
             labels[self.rename.get(label, label)] += count
-        _check_classes(source, labels, classes, for_training=split_called(split or "") == "train")
+        _check_classes(
+            source, labels, classes, self.rename.values(), for_training=split_called(split or "") == "train"
+        )
         used = {label: count for label, count in labels.items() if label in classes}
         unused = {label: count for label, count in labels.items() if label not in classes}
         print_log(f"{source}: {len(self)} frames; boxes: {used}; not in the classes: {unused}", "current")
@@ -143,10 +172,9 @@ class FrameDataset(torch.utils.data.Dataset):
 
 def use_frames(cfg: Config, path: str, loaders: Sequence[str] = ("train", "val", "test")) -> None:
     """Point a BEV or planning config's `loaders` at other data. A split that the config names is kept."""
-    splits = list(StoredRecords(path).splits) if is_token_folder(path) else list_splits(path)
+    splits = _splits_of(path)
     # `val` also finds a split that is called `validation`.
     actual = {split_called(split): split for split in splits} | {split: split for split in splits}
-    chosen = {}
     for name in loaders:
         if loader := cfg.get(f"{name}_dataloader"):
             if "path" not in loader.dataset and {"dataset", "datasets"} & set(loader.dataset):
@@ -156,8 +184,40 @@ def use_frames(cfg: Config, path: str, loaders: Sequence[str] = ("train", "val",
                 )
             usual = "train" if name == "train" else "val"
             split = loader.dataset.get("split", usual if {"train", "val"} <= set(actual) else None)
-            chosen[name] = actual.get(split, split) if split and splits else None
-            loader.dataset.update(path=path, generate=None, split=chosen[name])
-    if not any(chosen.values()) and {"train", "test"} <= set(loaders):
-        cause = f"No split of {path} ({', '.join(splits)}) is chosen" if splits else f"{path} has no splits"
-        _warn(f"{cause}: training and scoring use the same frames. --val-data names others to score on.")
+            loader.dataset.update(
+                path=path, generate=None, split=actual.get(split, split) if split and splits else None
+            )
+            if name != "train" and loader.dataset.get("rename"):  # the training data shows a key to be right
+                loader.dataset.check_rename = False
+
+
+def frame_datasets(
+    cfg: Config, loaders: Sequence[str] = ("train", "val", "test")
+) -> Iterator[dict[str, Any]]:
+    for name in loaders:
+        yield from (node for _, node in walk(cfg.get(f"{name}_dataloader")) if kind(node) == "FrameDataset")
+
+
+def use_image_size(cfg: Config, size: Sequence[int]) -> None:
+    """A run must see its images as `predict` will, so the model's size holds for its datasets."""
+    for node in frame_datasets(cfg):
+        node["image_size"] = tuple(size)
+
+
+def keep_scoring_apart(cfg: Config, asked_for: bool) -> None:
+    """A run does not validate on its own training frames, unless it is asked to."""
+
+    def sources(name: str) -> set[tuple[str, str | None]]:
+        nodes = (node for _, node in walk(cfg.get(f"{name}_dataloader")) if "path" in node)
+        return {(os.path.realpath(node["path"]), node.get("split")) for node in nodes}
+
+    def overlap(one: tuple[str, str | None], other: tuple[str, str | None]) -> bool:
+        return one[0] == other[0] and (one[1] == other[1] or None in (one[1], other[1]))
+
+    if not any(overlap(*pair) for pair in itertools.product(sources("train"), sources("val"))):
+        return
+    if asked_for or cfg.get("score_training_frames"):
+        cfg.score_training_frames = True
+    else:
+        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+        _warn("No frames are kept apart from training, so this run has no score. --val-data names some.")

@@ -1,20 +1,18 @@
-"""Starting a model from a head file, whose classes may differ from the model's."""
+"""Starting a model from a head file or a checkpoint, whose classes may differ from the model's."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError
-from ..files import PathLike
-from ..formats.heads import BACKBONE, kind_name, read_head
-from ..models.bev.choice import AnyBEVModel
-from ..models.fusion.planner import Planner
+from ..formats.checkpoint import Checkpoint
+from ..formats.fingerprint import changed_keys, fingerprint
+from ..formats.heads import BACKBONE
 from ..vit.weights.sources import State
 
-# The layers whose first rows are one for each class. Any further rows are the box regression.
-_CLASS_LAYERS = ("head.output.", ".cells.output.", ".classify.")
+_BACKBONE_KEYS = ("backbone.type", "backbone.pretrained", "backbone.blocks", "neck.type", "cameras")
 
 
 def _class_rows(old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes: Sequence[str]) -> Tensor:
@@ -25,38 +23,57 @@ def _class_rows(old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes:
     return torch.cat([torch.stack(rows), old[len(old_classes) :].to(fresh)])
 
 
-def fit_classes(state: State, old_classes: Sequence[str], fresh: State, classes: Sequence[str]) -> None:
-    """In place, give `state` a row for each of `classes`, by name. New ones come from the `fresh` state."""
-    for key in state.keys() & fresh.keys():
-        if any(layer in key for layer in _CLASS_LAYERS) and state[key].shape[1:] == fresh[key].shape[1:]:
-            state[key] = _class_rows(state[key], old_classes, fresh[key], classes)
+def fit_classes(state: State, old_classes: Sequence[str], model: Any) -> None:
+    """In place, give `state` a row for each of a BEV model's classes, by name. New ones keep the model's."""
+    for index, head in enumerate(model.heads):
+        for name, fresh in head.state_dict().items():
+            key, layer = f"heads.{index}.{name}", name.split(".")[-2:][0]
+            by_class = layer in getattr(head, "class_layers", ())
+            if by_class and key in state and state[key].shape[1:] == fresh.shape[1:]:
+                state[key] = _class_rows(state[key], old_classes, fresh, model.classes)
 
 
-def start_from_head(model: AnyBEVModel | Planner, path: PathLike) -> str:
-    """Load all of the head, and return a sentence on what differs. Only a new class starts untrained."""
-    head = read_head(path)
-    if type(head.spec) is not type(model.spec):
-        raise InputError(f"{path} holds a {head.kind}, and the config a {kind_name(model)}.")
-    ours, theirs = asdict(model.spec), asdict(head.spec)
-    classes, old_classes = ours.pop("classes", ()), theirs.pop("classes", ())
-    differing = ", ".join(f"{key}={value!r}" for key, value in theirs.items() if ours[key] != value)
-    if ours.get("cameras") != theirs.get("cameras"):
-        raise InputError(f"{path} has an embedding for each of its cameras. Set cameras={theirs['cameras']}.")
-    state = model.state_dict()
-    fit_classes(head.state, old_classes, state, classes)
-    for key, fresh in state.items():
-        if key.startswith(BACKBONE):
-            continue
-        old = head.state.get(key)
-        if old is None or old.shape != fresh.shape:
+def start_from_head(model: nn.Module, architecture: dict[str, Any], head: Checkpoint, whole: bool) -> str:
+    """Load all of the head file, and return a sentence on what differs from the model's `architecture`.
+
+    Unless the model must be `whole`, a new class and a further head start untrained.
+    """
+    if head.architecture["type"] != architecture["type"]:
+        raise InputError(
+            f"{head.source} holds a {head.architecture['type']}, and the config a {architecture['type']}."
+        )
+    theirs, ours = (fingerprint(_with_head_list(each)) for each in (head.architecture, architecture))
+    changed = [key for key in changed_keys(theirs, ours) if key not in ("classes", "freeze_backbone")]
+    differing = ", ".join(f"{key}={theirs.get(key)}" for key in changed if key in theirs)
+    if set(changed) & set(_BACKBONE_KEYS):
+        stated = ", ".join(
+            f"{key}={head.architecture[key]}"
+            for key in ("backbone", "neck", "cameras")
+            if key in head.architecture
+        )
+        raise InputError(f"{head.source} reads other features. In the config's model, set {stated}.")
+    stored, state = dict(head.state), model.state_dict()
+    if head.classes:
+        fit_classes(stored, head.classes, model)
+    known = {key.split(".")[1] for key in stored if key.startswith("heads.")}
+    further = {
+        key for key in state if key.startswith("heads.") and key.split(".")[1] not in known and not whole
+    }
+    for key in state.keys() - further:
+        if not key.startswith(BACKBONE) and getattr(stored.get(key), "shape", None) != state[key].shape:
             raise InputError(
-                f"{path} has no {key} that fits this model. In the config's model, set {differing}."
+                f"{head.source} has no {key} that fits this model. In the config's model, set {differing}."
             )
-        state[key] = old
-    model.load_state_dict(state)
-    new = [name for name in classes if name not in old_classes]
+    model.load_state_dict(state | {key: x for key, x in stored.items() if key in state})
+    new = [name for name in architecture.get("classes", ()) if name not in (head.classes or ())]
+    new += sorted({f"head {key.split('.')[1]}" for key in further})
     return (
-        f"Started from the head {path}."
-        + (f" These classes are new, and start untrained: {', '.join(new)}." if new else "")
+        f"Started from the head {head.source}."
+        + (f" These are new, and start untrained: {', '.join(new)}." if new else "")
         + (f" Unlike this model, it was trained with {differing}." if differing else "")
     )
+
+
+def _with_head_list(architecture: dict[str, Any]) -> dict[str, Any]:
+    head = architecture.get("head")
+    return architecture | {"head": [head]} if isinstance(head, dict) else architecture

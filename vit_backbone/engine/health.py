@@ -6,7 +6,7 @@ from mmengine.registry import MODELS, DefaultScope
 from . import ops
 from .configs import load_config
 
-_SMALL = {"type": "ViTBackbone", "pretrained": None, "vit": {"size": "tiny", "depth": 1}}
+_SMALL = {"type": "ViTBackbone", "pretrained": None, "conv_branch": None, "vit": {"size": "tiny", "depth": 1}}
 
 
 def registry() -> str:

@@ -8,51 +8,49 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS, init_default_scope
+from mmengine.registry import MODELS, DefaultScope, init_default_scope
 from torch import nn
 
 from ..errors import InputError
+from ..formats.checkpoint import Checkpoint
+from ..models.architecture import architecture_of
 from ..models.backbones.features import ViTFeatures
+from ..models.backbones.normalisation import check_preprocessors
 from ..models.backbones.vit_backbone import ViTBackbone
-from ..models.bev.choice import AnyBEVModel
-from ..models.bev.spec import BEVSpec
 from ..models.classifier import Classifier
-from ..models.fusion.planner import Planner, PlannerSpec
-from ..vit.model import DEFAULT_WEIGHTS
-from ..vit.weights.sources import load_checkpoint_meta
 from .configs import kind, require_mmdet, walk
-from .fine_tuning import use_trained_classes
-from .loading import load_strictly, trained_classes
+from .loading import load_strictly
 
 
-def load_frame_model(cfg: Config, checkpoint: str) -> AnyBEVModel | Planner:
-    use_trained_classes(cfg, load_checkpoint_meta(Path(checkpoint)))
-    wrapper = MODELS.build({**cfg.model, "feature_cache": None})
-    load_strictly(wrapper, checkpoint)
-    return next(part for part in wrapper.children() if isinstance(part, AnyBEVModel | Planner)).eval()
+def load_frame_model(cfg: Config, checkpoint: Checkpoint) -> Any:
+    with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
+        model = MODELS.build({**cfg.model, "feature_cache": None})
+    load_strictly(model, checkpoint)
+    return model.eval()
 
 
 def frame_model_input(cfg: Config) -> tuple[ViTFeatures, str, tuple[int, int]]:
     """A BEV or planning config's backbone, the name of its weights, and the size that it fits images to."""
-    backbone = cfg.model.get("backbone") or {}
-    if kind(cfg.model) not in ("BEVDetector", "WaypointPlanner") or kind(backbone) != "ViTFeatures":
+    model = architecture_of(cfg.model)
+    if (
+        kind(model) not in ("BEVDetector", "WaypointPlanner")
+        or kind(model["backbone"]) != "ViTFeatures"
+        or model["neck"]
+    ):
         raise InputError(
-            f"{cfg.filename} holds no BEV model or planner over ViTFeatures. Leave --config out."
+            f"{cfg.filename} holds no BEV model or planner over ViTFeatures alone. Leave --config out."
         )
-    spec = BEVSpec if kind(cfg.model) == "BEVDetector" else PlannerSpec
-    size = cfg.model.get("image_size", spec.image_size)
-    return MODELS.build(backbone), str(backbone.get("pretrained", DEFAULT_WEIGHTS)), (size[0], size[1])
+    return MODELS.build(model["backbone"]), str(model["backbone"]["pretrained"]), tuple(model["image_size"])
 
 
-def load_classifier(cfg: Config, checkpoint: str) -> Classifier:
-    classes = trained_classes(load_checkpoint_meta(Path(checkpoint)))
-    wrapper = MODELS.build({**cfg.model, "classes": classes or cfg.model.classes or ()})
+def load_classifier(cfg: Config, checkpoint: Checkpoint) -> Classifier:
+    wrapper = MODELS.build({**cfg.model, "classes": checkpoint.classes or cfg.model.classes or ()})
     load_strictly(wrapper, checkpoint)
     return wrapper.classifier.eval()
 
 
 def load_backbone_and_neck(
-    cfg: Config, checkpoint: str
+    cfg: Config, checkpoint: Checkpoint
 ) -> tuple[ViTBackbone, nn.Module | None, dict[str, Any]]:
     """Also returns the `mean` and `std` of the RGB input that they take, on a scale of 0 to 1."""
     init_default_scope(cfg.get("default_scope") or "mmdet")
@@ -70,13 +68,15 @@ def load_backbone_and_neck(
 class ImageDetector:
     """An mmdet detector on RGB arrays."""
 
-    def __init__(self, cfg: Config, checkpoint: str, device: str = "cpu") -> None:
+    def __init__(self, cfg: Config, checkpoint: Checkpoint, device: str = "cpu") -> None:
         require_mmdet()
         init_default_scope(cfg.get("default_scope") or "mmdet")
         self.model = revert_sync_batchnorm(MODELS.build(cfg.model))
-        self.classes = trained_classes(load_strictly(self.model, checkpoint)) or []
+        check_preprocessors(self.model)
+        load_strictly(self.model, checkpoint)
+        self.classes = checkpoint.classes or []
         if not self.classes:
-            raise InputError(f"{checkpoint} does not list its classes. Use one that training wrote.")
+            raise InputError(f"{checkpoint.source} does not list its classes. Use one that training wrote.")
         self.model.to(device).eval()
         steps = next(node["pipeline"] for _, node in walk(cfg.test_dataloader) if "pipeline" in node)
         self.pipeline = Compose([step for step in steps if "Load" not in kind(step)])

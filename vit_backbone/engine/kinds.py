@@ -7,11 +7,14 @@ from typing import Any, NoReturn
 from mmengine.config import Config
 
 from ..errors import InputError
-from . import inference
+from ..formats.checkpoint import Checkpoint
+from ..models.architecture import check_registered
+from . import classification, fine_tuning, folder_dataset, inference
 from .classification import use_class_folders
 from .configs import kind
 from .folder_dataset import use_folder
 from .frame_dataset import use_frames
+from .routes import load_route_follower
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,13 @@ class ModelKind:
     name: str  # for messages
     # Points a config at a dataset's folder. The list holds the classes of a model that is already trained.
     use_data: Callable[[Config, str, list[str] | None], None]
-    load: Callable[[Config, str], Any]  # a config and a checkpoint to a model that predicts
+    load: Callable[[Config, Checkpoint], Any]  # to a model that predicts
+    use_classes: Callable[[Config, list[str]], None] = lambda cfg, classes: None  # those of a trained model
     classes_from_data: bool = False  # its config does not name them, so `use_data` runs without --data too
+
+    @property
+    def reads_frames(self) -> bool:
+        return self.use_data is _use_frames
 
 
 def _use_frames(cfg: Config, path: str, classes: list[str] | None) -> None:
@@ -34,12 +42,24 @@ def _only_its_own_tools(*_: Any) -> NoReturn:
     )
 
 
-DETECTOR = ModelKind("2D detector", use_folder, inference.ImageDetector)
-CLASSIFIER = ModelKind("classifier", use_class_folders, inference.load_classifier, classes_from_data=True)
-BEV = ModelKind("BEV model", _use_frames, inference.load_frame_model)
+DETECTOR = ModelKind("2D detector", use_folder, inference.ImageDetector, folder_dataset.use_trained_classes)
+CLASSIFIER = ModelKind(
+    "classifier",
+    use_class_folders,
+    inference.load_classifier,
+    classification.use_trained_classes,
+    classes_from_data=True,
+)
+BEV = ModelKind("BEV model", _use_frames, inference.load_frame_model, fine_tuning.use_classes)
 PLANNER = ModelKind("planner", _use_frames, inference.load_frame_model)
+ROUTE_VLM = ModelKind("route follower", _use_frames, load_route_follower)
 OTHER_LIBRARY = ModelKind("model of mmseg or mmdet3d", _only_its_own_tools, _only_its_own_tools)
-_BY_TYPE = {"ViTClassifier": CLASSIFIER, "BEVDetector": BEV, "WaypointPlanner": PLANNER}
+_BY_TYPE = {
+    "ViTClassifier": CLASSIFIER,
+    "BEVDetector": BEV,
+    "WaypointPlanner": PLANNER,
+    "RouteVLM": ROUTE_VLM,
+}
 
 
 def kind_of(cfg: Config) -> ModelKind:
@@ -47,3 +67,22 @@ def kind_of(cfg: Config) -> ModelKind:
     if kind(cfg.model.get("data_preprocessor") or {}) in ("SegDataPreProcessor", "Det3DDataPreprocessor"):
         return OTHER_LIBRARY
     return _BY_TYPE.get(kind(cfg.model), DETECTOR)
+
+
+def adopt(cfg: Config, checkpoint: Checkpoint) -> ModelKind:
+    """In place, make a config describe a trained model: its classes, and all that it left to defaults."""
+    checkpoint.complete(cfg)
+    if checkpoint.classes:
+        kind_of(cfg).use_classes(cfg, checkpoint.classes)
+    return kind_of(cfg)
+
+
+def config_in(checkpoint: Checkpoint) -> Config:
+    """For one of our own models, which needs no pipeline."""
+    if kind(checkpoint.architecture) not in _BY_TYPE:
+        raise InputError(
+            f"{checkpoint.source} needs the config in its work folder: --config, or config=. A pretrained "
+            "classifier goes in --weights."
+        )
+    check_registered(checkpoint.architecture)
+    return Config({"model": checkpoint.architecture})

@@ -2,15 +2,15 @@
 
 import re
 from collections import OrderedDict
-from pathlib import Path
 from typing import Any
 
 import torch
 from mmengine.runner import CheckpointLoader, load_state_dict
 
 from ..errors import InputError
+from ..formats.checkpoint import Checkpoint, open_checkpoint
+from ..formats.heads import is_head_file, open_head
 from ..vit.model import ViT
-from ..vit.weights.sources import load_checkpoint_meta
 
 _COMPILED = re.compile(r"(?<![^.])_orig_mod\.")  # torch.compile's wrapper, around a model or any part of it
 _DISTRIBUTED = re.compile(r"^(module\.)+")
@@ -26,7 +26,7 @@ def fit_names(checkpoint: dict[str, Any], model: torch.nn.Module) -> dict[str, A
     Returns the tensors, which are then also the checkpoint's `state_dict`.
     """
     model_keys = {_plain(key): key for key in model.state_dict()}
-    stored = checkpoint.get("state_dict", checkpoint)
+    stored = checkpoint["state_dict"]
     state: Any = OrderedDict((model_keys.get(_plain(str(k)), _plain(str(k))), v) for k, v in stored.items())
     # Layers keep the version of their format here, and rename their keys if they do not find it.
     versions = getattr(stored, "_metadata", {})
@@ -52,23 +52,23 @@ def count_matches(state: dict[str, Any], model: torch.nn.Module, source: str) ->
     return matches, len(tensors)
 
 
-def load_strictly(model: torch.nn.Module, checkpoint: str) -> dict[str, Any]:
-    """Load a trained model whole, with any LoRA merged, and return the checkpoint's metadata."""
-    meta = load_checkpoint_meta(Path(checkpoint))
+def open_trained(source: str) -> Checkpoint:
+    """A checkpoint or a head file on this disk, or whatever mmengine loads from an address."""
+    if "://" in source:
+        return Checkpoint.of(CheckpointLoader.load_checkpoint(source, "cpu"), source)
+    return open_head(source) if is_head_file(source) else open_checkpoint(source)
+
+
+def load_strictly(model: torch.nn.Module, checkpoint: Checkpoint) -> None:
+    """Load a trained model whole, with any LoRA merged."""
     model = getattr(model, "module", model)
-    state = fit_names(CheckpointLoader.load_checkpoint(str(checkpoint), "cpu"), model)
     try:
-        load_state_dict(model, state, strict=True)
+        load_state_dict(model, fit_names(checkpoint.content, model), strict=True)
     except RuntimeError as error:
         detail = " ".join(str(error).split())[:400]
         raise InputError(
-            f"{checkpoint} does not fit the config's model. Use the config in its work folder. {detail}"
+            f"{checkpoint.source} does not fit the config's model. Use the config in its work folder. "
+            + detail
         ) from error
     for vit in [module for module in model.modules() if isinstance(module, ViT)]:
         vit.merge_lora()
-    return meta
-
-
-def trained_classes(meta: dict[str, Any]) -> list[str] | None:
-    """The class names in a checkpoint's metadata."""
-    return list(meta.get("dataset_meta", {}).get("classes") or ()) or None

@@ -1,22 +1,17 @@
-"""The planner, its dataset and its metric, for mmengine."""
+"""The planner's dataset and metric, for mmengine."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
-from mmengine.model import BaseModel
-from mmengine.registry import DATASETS, METRICS, MODELS
+from mmengine.registry import DATASETS, METRICS
 
-from ..datasets.drives import Drive, RecentFrames, constant_velocity, plannable, read_drive, score_plans
+from ..datasets.drives import Drive, RecentFrames, plannable, read_drive
 from ..errors import InputError
-from ..geometry.frame import Frame
+from ..evaluation.planning import constant_velocity, score_plans
 from ..models.fusion.navigation import COMMANDS
-from ..models.fusion.planner import Planner, PlannerSpec
-from ..specs import from_fields
-from .features import build_features
 from .frame_dataset import open_or_generate
 
 
@@ -58,36 +53,6 @@ class DriveDataset(torch.utils.data.Dataset):
         if index not in self._drives:
             self._drives[index] = read_drive(self._recent, index)
         return self._drives[index]
-
-
-@MODELS.register_module()
-class WaypointPlanner(BaseModel):
-    """`backbone` builds an ImageBackbone, and the other keys are fields of PlannerSpec."""
-
-    def __init__(
-        self,
-        backbone: dict[str, Any] | None = None,
-        freeze_backbone: bool = False,
-        feature_cache: str | None = None,
-        data_preprocessor: dict[str, Any] | None = None,
-        **fields: Any,
-    ) -> None:
-        super().__init__(data_preprocessor)
-        spec = from_fields(PlannerSpec, fields, "A planner")
-        features = None
-        if backbone and "vision" in spec.streams:
-            features = build_features(backbone, freeze_backbone, feature_cache)
-        self.planner = Planner(features, spec)
-
-    def forward(self, frame: list[Frame], drive: list[Drive], mode: str = "tensor") -> Any:
-        if mode == "predict":
-            paths = [self.planner.alternatives(f, COMMANDS, d.state) for f, d in zip(frame, drive)]
-            return [{"plans": dict(zip(COMMANDS, by_command.cpu().numpy()))} for by_command in paths]
-        paths = self.planner(frame, [sample.command for sample in drive], [sample.state for sample in drive])
-        if mode == "loss":
-            truth = torch.from_numpy(np.array([sample.waypoints for sample in drive]))
-            return {"loss_path": (paths - truth.to(paths)).abs().mean()}
-        return paths
 
 
 @METRICS.register_module()

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..datasets.routes import draw_routes, free_distances
 from ..errors import InputError
 from ..evaluation.routes import score_routes
+from ..formats.checkpoint import Checkpoint
 from ..geometry.frame import Frame
 from ..models.backbones.features import ViTFeatures
 from ..models.cameras.tokens import CameraTokens
@@ -144,7 +145,7 @@ class RouteMetric(BaseMetric):
         return score_routes(**{key: np.array([result[key] for result in results]) for key in results[0]})
 
 
-def load_route_follower(cfg: Config, checkpoint: str) -> RouteFollower:
+def load_route_follower(cfg: Config, checkpoint: Checkpoint) -> RouteFollower:
     wrapper = MODELS.build(cfg.model)
     load_strictly(wrapper, checkpoint)
     return wrapper.follower.eval()

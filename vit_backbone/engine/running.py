@@ -1,5 +1,6 @@
 """Training and testing with mmengine's Runner."""
 
+import json
 import os
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -11,15 +12,17 @@ from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
 
 from ..errors import InputError
-from ..formats.heads import is_head_file
-from ..vit.weights.sources import load_checkpoint_meta
+from ..formats.checkpoint import Checkpoint
+from ..models.architecture import architecture_of, fill_in
+from ..models.backbones.normalisation import check_preprocessors
 from .augmented_test import use_augmented_views
-from .configs import require_mmdet
+from .configs import LiteralConfig, require_mmdet
+from .data_digest import data_digest
 from .devices import use_mixed_precision
-from .fine_tuning import head_meta, prepare_training, use_trained_classes
-from .frame_dataset import open_source, use_frames
-from .kinds import BEV, DETECTOR, PLANNER, kind_of
-from .loading import load_strictly, trained_classes
+from .fine_tuning import choose_classes
+from .frame_dataset import keep_scoring_apart, open_source, use_frames, use_image_size
+from .kinds import BEV, DETECTOR, adopt, kind_of
+from .loading import load_strictly, open_trained
 from .safety import SafeRunner
 from .work_folder import WorkFolder
 
@@ -49,7 +52,7 @@ def _work_folder(cfg: Config, path: str) -> WorkFolder:
     return WorkFolder(path, checkpoints, hook.get("filename_tmpl"))
 
 
-def _runner(cfg: Config, folder: WorkFolder) -> SafeRunner:
+def _runner(cfg: Config, folder: WorkFolder, start: Checkpoint | None) -> SafeRunner:
     if cfg.get("default_scope") == "mmdet":
         require_mmdet()
     cfg.work_dir, cfg.launcher = str(folder.path), "none"
@@ -64,9 +67,14 @@ def _runner(cfg: Config, folder: WorkFolder) -> SafeRunner:
                 "broadcast_buffers": False,
                 "find_unused_parameters": cfg.get("find_unused_parameters", False),
             }
+    architecture = architecture_of(cfg.model)
+    fill_in(cfg.model, architecture)  # so that the saved config outlives today's defaults
+    if kind_of(cfg) is BEV:
+        use_image_size(cfg, architecture["image_size"])
     folder.create()
-    runner = SafeRunner.from_cfg(cfg)
-    runner.folder = folder
+    runner = SafeRunner.from_cfg(LiteralConfig.of(cfg))
+    check_preprocessors(runner.model)
+    runner.folder, runner.start, runner.architecture = folder, start, architecture
     return runner
 
 
@@ -84,7 +92,7 @@ def _use_data(cfg: Config, data: str | None, classes: list[str] | None = None) -
 
 def _use_box_layout(cfg: Config, layout: str | None, two_sources: bool = False) -> None:
     """Of two sources, only one that does not open without the layout gets it."""
-    if layout and (kind := kind_of(cfg)) not in (BEV, PLANNER):
+    if layout and not (kind := kind_of(cfg)).reads_frames:
         raise InputError(f"--box-layout is for BEV models and planners, not a {kind.name}. Leave it out.")
     for name in ("train", "val", "test") if layout else ():
         if loader := cfg.get(f"{name}_dataloader"):
@@ -105,7 +113,7 @@ def train(
     box_layout: str | None = None,
 ) -> SafeRunner:
     """`resume` is a checkpoint, or "auto" for the latest one in the work folder. `amp` names a dtype."""
-    reads_frames = (kind := kind_of(cfg)) in (BEV, PLANNER)
+    reads_frames = (kind := kind_of(cfg)).reads_frames
     if val_data and not reads_frames:
         raise InputError(f"--val-data is for BEV models and planners, not a {kind.name}. Leave it out.")
     if amp:
@@ -113,23 +121,24 @@ def train(
     folder = _work_folder(cfg, _work_dir(cfg, work_dir))
     with folder.locked() if os.environ.get("RANK", "0") == "0" else nullcontext():
         latest = _checkpoint_to_resume(cfg, folder, resume)
-        meta = load_checkpoint_meta(Path(latest)) if latest and "://" not in latest else {}
+        source = latest or cfg.get("load_from")
+        start = open_trained(source) if source else None
+        if start and latest:
+            adopt(cfg, start)
         if val_data:
-            use_frames(cfg, _absolute(val_data), ("val", "test"))
             if data:
                 use_frames(cfg, _absolute(data), ("train",))
+            use_frames(cfg, _absolute(val_data), ("val", "test"))
         else:
-            _use_data(cfg, data, trained_classes(meta))
+            _use_data(cfg, data, start.classes if start and latest else None)
         _use_box_layout(cfg, box_layout, two_sources=bool(val_data))
         if reads_frames:
-            prepare_training(cfg, meta)
-        if "config" in meta:  # mmengine executes this entry when it resumes. Its own checkpoints lack it.
-            raise InputError(f"Resuming {latest} would run the code in its meta['config']. Use load_from.")
-        # Proves the file whole and free of code. On an old torch, mmengine would run whatever it holds.
-        if cfg.get("load_from") and "://" not in cfg.load_from and not is_head_file(cfg.load_from):
-            load_checkpoint_meta(Path(cfg.load_from).expanduser())
-        runner = _runner(cfg, folder)
-        runner.resume_from = latest
+            keep_scoring_apart(cfg, asked_for=bool(val_data))
+        if kind is BEV and not latest:
+            choose_classes(cfg, start)
+        runner = _runner(cfg, folder, start)
+        runner.resumes = bool(latest)
+        del start  # the runner lets go of it once it is loaded
         runner.train()
     return runner
 
@@ -167,16 +176,27 @@ def ready_to_test(
     """A runner whose model holds the checkpoint, or will load the head file when it starts."""
     if tta and (kind := kind_of(cfg)) is not DETECTOR:
         raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
-    meta = head_meta(cfg, checkpoint) if is_head_file(checkpoint) else load_checkpoint_meta(Path(checkpoint))
-    _use_data(cfg, data, trained_classes(meta))
+    trained = open_trained(checkpoint)
+    kind = adopt(cfg, trained)
+    _use_data(cfg, data, trained.classes)
     _use_box_layout(cfg, box_layout)
-    if kind_of(cfg) is BEV:
-        use_trained_classes(cfg, meta)
     cfg.resume, cfg.load_from = False, checkpoint
     merging = use_augmented_views(cfg) if tta else None
-    runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")))
-    if not is_head_file(checkpoint):  # the runner loads a head, and refuses one that does not fit
-        load_strictly(runner.model, checkpoint)
+    runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")), trained)
+    if kind.reads_frames:
+        _refuse_training_frames(cfg, runner, trained)
+    if not trained.is_head:  # the runner loads a head, and refuses one that does not fit
+        load_strictly(runner.model, trained)
     if merging is not None:
         runner.register_hook(merging)
     return runner
+
+
+def _refuse_training_frames(cfg: Config, runner: SafeRunner, trained: Checkpoint) -> None:
+    if cfg.get("score_training_frames") or cfg.test_dataloader.dataset.get("split") == "train":
+        return
+    if trained.fingerprint.get("data") == json.dumps(data_digest(runner.test_dataloader.dataset)):
+        raise InputError(
+            f"{trained.source} was trained on these very frames, so their score would mislead. Give "
+            "others with --data, or add --cfg-options score_training_frames=True."
+        )

@@ -9,17 +9,17 @@ import torch
 from mmengine import dist
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.optim import AmpOptimWrapper
-from mmengine.runner import Runner
+from mmengine.runner import Runner, load_state_dict
 
 from ..datasets.detection.dataset import forget_dataset
 from ..errors import InputError
 from ..files import atomic_path
-from ..formats.heads import NOTICE_ENTRY, is_head_file, notice_of
-from ..models.bev.choice import AnyBEVModel
-from ..models.fusion.planner import Planner
+from ..formats.checkpoint import CLASSES_ENTRY, NOTICE_ENTRY, Checkpoint, checkpoint_entry
+from ..formats.fingerprint import Fingerprint
+from ..models.registry import BEVDetector
+from . import resuming
 from .configs import walk
 from .devices import DeviceRunner
-from .fine_tuning import CLASSES_ENTRY
 from .head_start import fit_classes, start_from_head
 from .internals import config_tree
 from .loading import count_matches, fit_names
@@ -27,10 +27,6 @@ from .work_folder import WorkFolder
 
 _AMP_PATIENCE = 20  # steps; the loss scaler skips an occasional overflow by itself
 _ADVICE = "Earlier checkpoints are kept. Lower the learning rate, add warm-up or clip_grad, and --resume."
-
-
-def _frame_model(model: torch.nn.Module) -> AnyBEVModel | Planner | None:
-    return next((part for part in model.modules() if isinstance(part, AnyBEVModel | Planner)), None)
 
 
 class FiniteLoss(Hook):
@@ -48,32 +44,28 @@ class FiniteLoss(Hook):
             raise InputError(f"Not finite at step {runner.iter + 1}: {names}. {_ADVICE}")
 
 
-class WholeLoad(Hook):
-    """Runs before any other hook sees a checkpoint."""
+class PlainSchedules(Hook):
+    """A schedule's state may hold one of its methods, as OneCycleLR's does. Pickled, that would be code."""
 
-    priority = "HIGHEST"
-
-    def __init__(self, source: str) -> None:
-        self.source = source
-
-    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        model = getattr(runner.model, "module", runner.model)
-        state, old_classes = fit_names(checkpoint, model), (checkpoint.get("meta") or {}).get(CLASSES_ENTRY)
-        if old_classes and isinstance(bev := _frame_model(model), AnyBEVModel):
-            fit_classes(state, old_classes, model.state_dict(), bev.spec.classes)
-        matches, total = count_matches(state, model, self.source)
-        runner.logger.info(f"{self.source} holds {matches} of the model's {total} tensors.")
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        for _, state in walk(checkpoint.get("param_schedulers")):
+            for key in [key for key, value in state.items() if callable(value)]:
+                del state[key]
 
 
 class SafeRunner(DeviceRunner):
     """mmengine writes checkpoints in place, and over any run or config that the work folder holds."""
 
     folder: WorkFolder
-    resume_from: str | None = None  # kept out of the config, which is saved and may be resumed again
+    architecture: dict[str, Any]
+    start: Checkpoint | None = None  # what it loads
+    resumes = False  # kept out of the config, which is saved and may be resumed again
     saved_config: Path | None = None
     earlier_run: Path | None = None  # where this run put what the work folder held
     notice = ""  # of the weights that the run started from, which its checkpoints inherit
     _training = False
+    _fingerprint: Fingerprint
+    _now_at: dict[str, str] = {}  # the files that were set aside
     _last_start = 0  # the second in which this process last started a run
 
     def setup_env(self, env_cfg: dict) -> None:
@@ -86,27 +78,42 @@ class SafeRunner(DeviceRunner):
         """Put off until the data and the weights have loaded, so that a failed start changes nothing."""
 
     def load_or_resume(self) -> None:
-        source = self.resume_from or self.cfg.get("load_from")
-        self.register_hook(WholeLoad(source))
-        self.notice = notice_of(source) if _frame_model(self.model) else ""
-        if self.notice:
-            self.logger.info(self.notice)
-        if self.resume_from is None:
-            super().load_or_resume()
-        else:
-            self.resume(self.resume_from)
-            self._forget_other_folders()
+        if self._training:
+            self._fingerprint = resuming.run_fingerprint(self.cfg, self.architecture, self)
+        if (start := self.start) is not None:
+            self.notice = start.notice
+            if self.notice:
+                self.logger.info(self.notice)
+            if self.resumes:
+                resuming.resume(self, start, resuming.check_resumable(start, self._fingerprint, self.cfg))
+                self._forget_other_folders()
+            else:
+                self.load_checkpoint(start.source)
+        self.start = None
         forget_dataset()
+        dist.barrier()  # every process has read its files before any is moved
         if dist.is_main_process():
             if self._training:
-                self._set_aside()
+                self._set_aside(start.source if start and self.resumes else None)
             self._save_config()
+        self._follow_moved_files()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> Any:
-        if self.resume_from is None and is_head_file(filename) and (model := _frame_model(self.model)):
-            self.logger.info(start_from_head(model, filename))
+        """The run's start has been read already, by a reader that runs no code."""
+        if (start := self.start) is None or filename != start.source:
+            return super().load_checkpoint(filename, *args, **kwargs)
+        model: Any = getattr(self.model, "module", self.model)
+        if start.is_head:
+            self.logger.info(start_from_head(model, self.architecture, start, whole=not self._training))
             return {}
-        return super().load_checkpoint(filename, *args, **kwargs)
+        state = fit_names(start.content, model)
+        if start.classes and isinstance(model, BEVDetector):
+            fit_classes(state, start.classes, model)
+        matches, total = count_matches(state, model, filename)
+        self.logger.info(f"{filename} holds {matches} of the model's {total} tensors.")
+        self.call_hook("after_load_checkpoint", checkpoint=start.content)
+        load_state_dict(model, start.state, logger=self.logger)
+        return start.content
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         """A phase that would begin after a short run's end is left out. mmengine raises an error for it."""
@@ -127,14 +134,11 @@ class SafeRunner(DeviceRunner):
                 here = self.folder.checkpoint_folder / Path(path).name
                 self.message_hub.update_info(key, os.path.abspath(here))
 
-    def _set_aside(self) -> None:
-        if self.resume_from and "://" in self.resume_from:
+    def _set_aside(self, resumed_from: str | None) -> None:
+        if resumed_from and "://" in resumed_from:
             return
-        resumed = Path(self.resume_from or "")
-        if (
-            self.resume_from
-            and resumed.absolute().parent.resolve() == self.folder.checkpoint_folder.resolve()
-        ):
+        resumed = Path(resumed_from or "")
+        if resumed_from and resumed.absolute().parent.resolve() == self.folder.checkpoint_folder.resolve():
             moved = self.folder.set_aside_later_checkpoints(resumed)
         else:
             # A config's text has a line with the path of each file that it was read from.
@@ -144,14 +148,18 @@ class SafeRunner(DeviceRunner):
             return
         self.earlier_run = next(iter(moved.values())).parent
         self.logger.warning(f"Moved the checkpoints that were in the way to {self.earlier_run}.")
-        now_at = {os.path.realpath(old): os.path.abspath(new) for old, new in moved.items()}
+        self._now_at = now_at = {os.path.realpath(old): os.path.abspath(new) for old, new in moved.items()}
         for _, node in walk(config_tree(self.cfg)):  # such as a `load_from` that was among them
             for key in {"load_from", "pretrained", "checkpoint"} & set(node):
                 if isinstance(node[key], str):
                     node[key] = now_at.get(os.path.realpath(node[key]), node[key])
-        for hook in self.hooks:  # KeepHeads was built before the move, and reads its file after it
+
+    def _follow_moved_files(self) -> None:
+        """KeepHeads was built before the move, and in every process reads its file after it."""
+        dist.broadcast_object_list(shared := [self._now_at])
+        for hook in self.hooks:
             if isinstance(path := getattr(hook, "checkpoint", None), str):
-                hook.checkpoint = now_at.get(os.path.realpath(path), path)
+                hook.checkpoint = shared[0].get(os.path.realpath(path), path)
 
     def _save_config(self) -> None:
         name = Path(self.cfg.filename).stem if self.cfg.filename else self.timestamp
@@ -161,10 +169,14 @@ class SafeRunner(DeviceRunner):
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
-        if isinstance(model := _frame_model(self.model), AnyBEVModel):
-            kwargs["meta"] = (kwargs.get("meta") or {}) | {CLASSES_ENTRY: list(model.spec.classes)}
-        if self.notice:
-            kwargs["meta"] = (kwargs.get("meta") or {}) | {NOTICE_ENTRY: self.notice}
+        ours: dict[str, Any] = checkpoint_entry(
+            self.architecture, self._fingerprint, resuming.optimised_names(self)
+        )
+        if isinstance(model := getattr(self.model, "module", self.model), BEVDetector):
+            ours[CLASSES_ENTRY] = list(model.classes)
+        kwargs["meta"] = (
+            (kwargs.get("meta") or {}) | ours | ({NOTICE_ENTRY: self.notice} if self.notice else {})
+        )
         if "://" in str(out_dir) or not dist.is_main_process():
             super().save_checkpoint(out_dir, filename, *args, **kwargs)
             return
@@ -174,10 +186,13 @@ class SafeRunner(DeviceRunner):
     def train(self) -> torch.nn.Module:
         self._training = True
         self.register_hook(FiniteLoss())
+        self.register_hook(PlainSchedules())
         for hook in self.hooks:
             if isinstance(hook, CheckpointHook) and hook.max_keep_ckpts == 1:
                 hook.max_keep_ckpts = 2
                 self.logger.info(
                     "Keeping 2 checkpoints: mmengine deletes the oldest before it writes the next."
                 )
-        return super().train()
+        model = super().train()
+        dist.barrier()  # no process goes on to read the last checkpoint before it is written
+        return model

@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..files import PathLike, atomic_path
+from .configs import source
 
 POINTER = "last_checkpoint"  # mmengine's file that names the latest checkpoint
 _LOG_FOLDER = re.compile(r"\d{8}_\d{6}")
@@ -108,10 +109,10 @@ class WorkFolder:
 
     def was_called(self, work_dir: str) -> bool:
         """Whether the run in this folder had this `work_dir`, before any copy or move."""
-        line = f"\nwork_dir = {work_dir!r}\n".encode()
+        lines = {f"work_dir = {quoted}".encode() for quoted in (repr(work_dir), source(work_dir))}
         written_in, stated = Path(self._pointer()).parent.parts, Path(work_dir).parts
         by_pointer = bool(stated) and written_in[-len(stated) :] == stated
-        return by_pointer or any(line in text.replace(b"\r", b"") for text in self._logged_configs())
+        return by_pointer or any(lines & set(text.splitlines()) for text in self._logged_configs())
 
     def save_config(self, text: str, name: str, log_folder: PathLike) -> Path:
         """Save as NAME.py, or as NAME_run.py if that is a file of the user's."""

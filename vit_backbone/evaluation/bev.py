@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..files import write_json
 from ..geometry.frame import Frame
 from ..models.bev.grid import BEVGrid
-from ..models.bev.segmentation_head import vehicle_mask
+from ..models.bev.vehicle_head import vehicle_mask
 from .nuscenes import Truth, expected, score
 
 
@@ -46,7 +46,7 @@ class BEVMetric(BaseMetric):
 
     def process(self, data_batch: dict[str, Any], data_samples: Sequence[dict]) -> None:
         for frame, sample in zip(data_batch["frame"], data_samples):
-            boxes, vehicles, grid = sample["prediction"]
+            boxes, vehicles, grid = sample["boxes"], sample["vehicles"], sample["grid"]
             world = np.eye(4) if frame.world_from_ego is None else frame.world_from_ego
             overlap = None if vehicles is None else _vehicle_overlap(frame, vehicles > 0.5, grid)
             self.results.append((frame.token, Truth.of(frame), with_attributes(boxes.moved(world)), overlap))

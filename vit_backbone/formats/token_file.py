@@ -7,7 +7,6 @@ from safetensors.torch import save_file
 
 from ..files import PathLike, atomic_path
 from ..geometry.frame import Frame, ImageEdit
-from ..geometry.rig import CameraRig
 from ..vit.model import ViT
 
 VERSION = "1"
@@ -23,18 +22,6 @@ def scaled(frame: Frame, size: tuple[int, int], keep_aspect: bool, pad: bool = F
     return frame.edited([ImageEdit(new_size, largest if pad else new_size) for new_size in sizes])
 
 
-def aspect_warning(rig: CameraRig, size: tuple[int, int]) -> str:
-    """Empty unless stretching to `size` changes some image's shape by more than 2%."""
-    for name, (height, width) in zip(rig.names, rig.sizes):
-        if abs((change := size[1] / size[0] / (width / height)) - 1) > 0.02:
-            return (
-                f"{size[0]}x{size[1]} changes the aspect ratio of {name}, which is {height}x{width}: it "
-                f"becomes {change:.2f} times as wide for its height. The intrinsics follow. To avoid it, add "
-                "--keep-aspect."
-            )
-    return ""
-
-
 @torch.inference_mode()
 def save_tokens(
     frame: Frame,
@@ -43,7 +30,7 @@ def save_tokens(
     path: PathLike,
     device: str,
     speed: str | float,
-    keep_aspect: bool = False,
+    keep_aspect: bool = True,
     engine: str = "torch",
 ) -> dict[str, list[int]]:
     """Returns the shape of each tensor written."""

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from ..datasets.frames import open_frames
 from ..datasets.frames.record import FrameRecord, no_such_split
 from ..errors import InputError
 from ..files import PathLike, atomic_path, read_json
@@ -21,6 +22,7 @@ from ..geometry.lens import Lens
 from ..geometry.rig import CameraRig
 from ..models.cameras.stored import StoredFrame, TokenOrigin
 from ..vit.spec import ViTSpec
+from .fingerprint import digest
 
 FORMAT, VERSION = "vit_backbone.token_folder", 1
 INDEX_NAME = "tokens.json"
@@ -55,11 +57,20 @@ def describe(frame: Frame | FrameRecord) -> str:
         "image_sizes": frame.rig.sizes,
         "lenses": [[lens.model, lens.coefficients] for lens in frame.rig.lenses],
         "world_from_ego": frame.world_from_ego,
-        "annotations": vars(frame.annotations),
-        "ignored_boxes": vars(frame.ignored_boxes),
+        "annotations": _columns(frame.annotations),
+        "ignored_boxes": _columns(frame.ignored_boxes),
         "ignored_regions": frame.ignored_regions,
     }
     return json.dumps(about, default=lambda array: array.tolist())
+
+
+def _columns(boxes: Boxes) -> dict[str, np.ndarray]:
+    return {key: column for key, column in vars(boxes).items() if key != "ids" or (column >= 0).any()}
+
+
+def identify(record: FrameRecord) -> str:
+    """A hash of all of a frame but its images."""
+    return digest([describe(record), record.rig.intrinsics, record.rig.ego_from_camera])
 
 
 def write_frame(path: Path, frame: Frame, patches: Sequence[Tensor], cls: Sequence[Tensor]) -> None:
@@ -168,6 +179,13 @@ class _StoredFrames(Sequence[StoredFrame]):
     def __getitem__(self, index: Any) -> Any:
         found = self._records[index]
         return [record.load() for record in found] if isinstance(index, slice) else found.load()
+
+
+def open_source(path: PathLike, split: str | None, box_layout: str | None) -> Sequence[FrameRecord]:
+    """A token folder, or any source of `open_frames`."""
+    if is_token_folder(path):
+        return StoredRecords(path, split)
+    return open_frames(path, split=split, box_layout=box_layout)
 
 
 def open_tokens(folder: PathLike, *, split: str | None = None) -> Sequence[StoredFrame]:

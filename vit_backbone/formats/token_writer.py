@@ -1,6 +1,5 @@
 """Writing the tokens of a whole source of frames, resumably."""
 
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -20,11 +19,13 @@ from ..errors import InputError
 from ..files import write_json
 from ..geometry.frame import Frame
 from ..models.bev.augmentation import fit
-from ..models.cameras.stored import fingerprint
+from ..models.cameras.stored import weights_hash
 from ..vit.checks import check_blocks
 from ..vit.model import ViT
 from . import token_folder
-from .token_file import aspect_warning, scaled
+from .fingerprint import changed_keys, describe_changes, digest, digest_files, fingerprint
+from .migrations import token_source_of_version_1
+from .token_file import scaled
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,13 @@ def _encode(vit: ViT, blocks: Sequence[int], frame: Frame) -> tuple[list[Tensor]
     return [patches[camera] for camera in sorted(patches)], [cls[camera] for camera in sorted(cls)]
 
 
-def _identity(record: FrameRecord) -> bytes:
-    """Changes with a frame's labels, calibration or image files, and not with where its source lies."""
+def _identity(record: FrameRecord) -> str:
+    """Changes with a frame's labels, calibration or images, and not with where its source lies."""
     record.check_images()
-    images = [(path.name, path.stat().st_size) for path in record.paths]
-    matrices = [record.rig.intrinsics.tolist(), record.rig.ego_from_camera.tolist()]
-    return hashlib.sha256(repr((token_folder.describe(record), matrices, images)).encode()).digest()
+    return digest([token_folder.identify(record), digest_files(record.paths)])
 
 
-def _splits(path: str, identities: list[bytes], open_split: Callable[[str], Sequence[FrameRecord]]) -> dict:
+def _splits(path: str, identities: list[str], open_split: Callable[[str], Sequence[FrameRecord]]) -> dict:
     position, splits = {identity: index for index, identity in enumerate(identities)}, {}
     for name in list_splits(path):
         with suppress(InputError, KeyError):  # it is empty, or its frames are not among these
@@ -77,30 +76,36 @@ def _splits(path: str, identities: list[bytes], open_split: Callable[[str], Sequ
 def save_token_folder(
     path: str, folder: Path, recipe: Recipe, split: str | None = None, box_layout: str | None = None
 ) -> dict[str, Any]:
-    """Frames that the folder holds already are kept. Returns the counts, and any warning."""
+    """Frames that the folder holds already are kept, unless they have changed. Returns the counts."""
     records = open_frames(path, split=split, box_layout=box_layout)
     identities = [_identity(record) for record in tqdm(records, "Checking frames", delay=2)]
     vit, blocks = recipe.vit, check_blocks(recipe.blocks, recipe.vit.spec)
     settings = {
-        "fingerprint": fingerprint(vit),
+        "fingerprint": weights_hash(vit),
         "spec": json.loads(json.dumps(asdict(vit.spec))),
         "blocks": blocks,
         "speed": vit.speed,
         "size": list(recipe.size),
         "resize": recipe.resize,
-        "source": hashlib.sha256(b"".join(identities)).hexdigest(),
     }
-    _check_folder(folder, settings)
+    outdated = _outdated_frames(folder, settings, records, identities)
     splits = (
         {split: list(range(len(records)))}
         if split
         else _splits(path, identities, lambda name: open_frames(path, split=name, box_layout=box_layout))
     )
     index = {"format": token_folder.FORMAT, "version": token_folder.VERSION, "weights": recipe.weights}
-    index |= settings | {"patch": vit.spec.patch, "frames": len(records), "splits": splits}
+    index |= settings | {
+        "patch": vit.spec.patch,
+        "frames": len(records),
+        "splits": splits,
+        "identities": identities,
+    }
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock", timeout=0):
+            for number in outdated:
+                token_folder.frame_path(folder, number).unlink(missing_ok=True)
             missing = [
                 number
                 for number in range(len(records))
@@ -119,15 +124,31 @@ def save_token_folder(
         ) from error
     except OSError as error:
         raise InputError(f"Cannot write {folder}: {error.strerror}. Choose another -o.") from error
-    warning = aspect_warning(records[0].rig, recipe.size) if recipe.resize == "stretch" else ""
-    return {"output": str(folder), "frames": len(records), "written": len(missing), "warning": warning}
+    return {"output": str(folder), "frames": len(records), "written": len(missing)}
 
 
-def _check_folder(folder: Path, settings: dict[str, Any]) -> None:
-    if token_folder.is_token_folder(folder):
-        stored = token_folder.read_index(folder)
-        if changed := [key for key, value in settings.items() if stored.get(key) != value]:
-            names = " and ".join(changed).replace("fingerprint", "weights")
-            raise InputError(f"{folder} holds tokens that differ in their {names}. Choose another -o.")
-    elif folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*")):
-        raise InputError(f"{folder} exists, and holds no tokens. With --all, -o names a new or empty folder.")
+def _outdated_frames(
+    folder: Path, settings: dict[str, Any], records: Sequence[FrameRecord], identities: list[str]
+) -> list[int]:
+    """Frames of the same source may change or be added. Another source would replace someone's tokens."""
+    if not token_folder.is_token_folder(folder):
+        if folder.is_file() or any(not path.name.startswith(".") for path in folder.glob("*")):
+            raise InputError(
+                f"{folder} exists, and holds no tokens. With --all, -o names a new or empty folder."
+            )
+        return []
+    stored = token_folder.read_index(folder)
+    old, new = fingerprint({key: stored.get(key) for key in settings}), fingerprint(settings)
+    if changed := changed_keys(old, new):
+        changes = describe_changes(changed, old, new).replace("fingerprint", "the hash of the weights")
+        raise InputError(f"{folder} holds tokens of other settings: {changes}. Choose another -o.")
+    if (known := stored.get("identities")) is None:
+        source = token_source_of_version_1(records, [token_folder.describe(record) for record in records])
+        known = identities if source == stored.get("source") else [""]
+    outdated = [number for number, (then, now) in enumerate(zip(known, identities)) if then != now]
+    if len(known) > len(identities) or len(outdated) == len(known):
+        raise InputError(
+            f"{folder} holds the tokens of another source, or of one that has lost frames or "
+            "changed throughout. Choose another -o."
+        )
+    return outdated

@@ -15,12 +15,11 @@ from mmengine.runner import Runner
 
 from ...errors import InputError
 from ...files import read_json, read_text
-from ...vit.weights.sources import load_checkpoint_meta
 from .. import running
 from ..configs import load_config
 from ..folder_dataset import use_folder
-from ..kinds import DETECTOR, kind_of
-from ..loading import load_strictly, trained_classes
+from ..kinds import DETECTOR, adopt, kind_of
+from ..loading import load_strictly, open_trained
 from ..work_folder import WorkFolder
 
 
@@ -36,7 +35,8 @@ def _on_its_own(cfg: Config) -> Config:
     """mmengine keeps one visualiser of each name, which would go on logging into the first run's folder."""
     cfg = copy.deepcopy(cfg)
     name = uuid.uuid4().hex[:8]
-    cfg.merge_from_dict({"visualizer.name": name, "experiment_name": name})
+    cfg.visualizer = {"type": "Visualizer", **(cfg.get("visualizer") or {}), "name": name}
+    cfg.experiment_name = name
     return cfg
 
 
@@ -45,6 +45,8 @@ def train_and_score(cfg: Config, data: str, folder: Path, seed: int, amp: bool |
     cfg = _on_its_own(cfg)
     cfg.merge_from_dict({"randomness.seed": seed, "default_hooks.checkpoint.save_last": True})
     cfg.merge_from_dict({"default_hooks.logger.log_metric_by_epoch": False})
+    cfg.default_hooks.checkpoint.setdefault("type", "CheckpointHook")
+    cfg.default_hooks.logger.setdefault("type", "LoggerHook")
     cfg.default_hooks.checkpoint.pop("out_dir", None)  # or runs of one name would share it
     running.train(cfg, str(folder), data, "auto", amp)
     cfg = _on_its_own(cfg)
@@ -60,6 +62,11 @@ def _checkpoint(cfg: Config, folder: Path) -> str:
     if (latest := WorkFolder(folder, None, template).latest_checkpoint()) is None:
         raise InputError(f"{folder} holds no checkpoint. Delete the folder, and that run is trained again.")
     return latest
+
+
+def keep_defaults_of(cfg: Config, folder: Path) -> None:
+    """A further seed must train the model that a finished run trained, whatever today's defaults are."""
+    open_trained(_checkpoint(cfg, folder)).complete(cfg)
 
 
 def learning_curves(folder: Path) -> dict[str, dict[int, float]]:
@@ -78,10 +85,11 @@ class TrainedDetector:
 
     def __init__(self, folder: Path, data: str, device: torch.device) -> None:
         cfg = load_config(str(WorkFolder(folder / "test").saved_configs()[0]))
-        use_folder(cfg, data, trained_classes(load_checkpoint_meta(Path(_checkpoint(cfg, folder)))))
+        adopt(cfg, checkpoint := open_trained(_checkpoint(cfg, folder)))
+        use_folder(cfg, data, checkpoint.classes)
         init_default_scope(cfg.get("default_scope") or "mmdet")
         self.model = revert_sync_batchnorm(MODELS.build(cfg.model))
-        load_strictly(self.model, _checkpoint(cfg, folder))
+        load_strictly(self.model, checkpoint)
         self.model.to(device).eval()
         self.dataset = Runner.build_dataloader(cfg.test_dataloader).dataset
         self.truth, self.boxes = read_json(folder / "boxes.gt.json"), read_json(folder / "boxes.bbox.json")

@@ -1,8 +1,9 @@
-"""A whole BEV model as one graph, from raw images to boxes."""
+"""A whole BEV model as one graph, from raw images to all that its heads predict."""
 
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,62 +13,63 @@ from ...geometry.frame import Frame, pixel_map
 from ...geometry.poses import yaw_pose
 from ...geometry.rig import CameraRig
 from ...models.bev.augmentation import fit, fitting, rows_above
-from ...models.bev.choice import AnyBEVModel
-from ...models.bev.model import MAX_BOXES
-from ...models.bev.objects.model import ObjectModel
+from ...models.bev.detector import BEVDetector
+from ...models.bev.records import Prediction
 from ...models.cameras.tokens import CameraTokens
-from ...tensors import capturing, resize_smoothly
+from ...tensors import capturing
 from ...vit.images import normalize
+from .byte_resize import resize_bytes
 from .folding import fold_constants
 from .onnx_file import OPSET, check_exportable, write_checked
 
+_CHECKED_BOXES = 10  # the best of predict's
+_TOLERANCE = 0.02  # metres, or of a score
 
-class _Detector(nn.Module):
+
+class _Graph(nn.Module):
     """Its inputs are an image for each camera, then any calibration, then any `last_memory` and motion."""
 
-    def __init__(self, model: AnyBEVModel, frame: Frame, calibration_input: bool) -> None:
+    def __init__(self, model: BEVDetector, frame: Frame, calibration_input: bool) -> None:
         super().__init__()
-        self.model, self.frame, self.calibration_input = model, frame, calibration_input
+        self.model, self.rig, self.calibration_input = model, frame.rig, calibration_input
+        self.fitted = fit(frame, model.image_size)
+        self.edits = [fitting(frame.rig, camera, model.image_size) for camera in range(len(frame.rig))]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        model, cameras = self.model, len(self.frame.rig)
-        images = tuple(image.float() / 255 for image in inputs[:cameras])
+        return tuple(self.outputs(*inputs).values())
+
+    def outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        model, cameras = self.model, len(self.rig)
+        images = [resize_bytes(image, edit.resize).float() / 255 for image, edit in zip(inputs, self.edits)]
         if self.calibration_input:
             tokens = self._encode(images, *inputs[cameras : cameras + 2])
         else:
-            tokens = model.encoder.encode_frames(
-                [fit(replace(self.frame, images=images), model.spec.image_size)]
+            cut = tuple(
+                image[:, edit.top : edit.top + edit.size[0]] for image, edit in zip(images, self.edits)
             )
-        if isinstance(model, ObjectModel):  # its velocities come from matching boxes, outside the graph
-            boxes, labels, scores = model.boxes_in(tokens)
-            return boxes[0, :, :7], labels[0], scores[0]
-        tokens, log_depths = model.depth(tokens)
-        bev = memory = model.view_transform(tokens, log_depths)
-        if model.spec.temporal:
-            bev = model.view_transform(tokens, log_depths, model.grid.align(*inputs[-2:])[None])
-        bev = model.trunk(bev)
-        found = [field[0] for field in model.head.detect(bev, MAX_BOXES)]
-        vehicles = () if model.segmentation is None else (model.segmentation(bev)[0].sigmoid(),)
-        return (*found, *vehicles, *((memory[0],) if model.spec.temporal else ()))
+            tokens = model.encode([replace(self.fitted, images=cut)])
+        if model.view_has_history:
+            outputs = model.outputs(tokens, model.grid.align(*inputs[-2:])[None]) | {
+                "memory": model.lift(tokens)
+            }
+        else:
+            outputs = model.outputs(tokens)
+        return {name: batch[0] for name, batch in outputs.items()}
 
-    def _encode(self, images: tuple[Tensor, ...], intrinsics: Tensor, poses: Tensor) -> CameraTokens:
-        """What `fit` and `encode_frames` do, with the calibration as tensors."""
-        rig, encoder, target = self.frame.rig, self.model.encoder, self.model.spec.image_size
-        fitted, warped = [], []
-        for camera, (image, k, pose) in enumerate(zip(images, intrinsics, poses)):
-            edit = replace(fitting(rig, camera, target), top=0)
-            top = rows_above(k, pose, target[1] / max(rig.sizes[camera]), edit.resize[0], edit.size[0])
-            rows = torch.arange(edit.size[0]) + top.long()
-            image = resize_smoothly(image[None], edit.resize)[0].index_select(1, rows)
+    def _encode(self, images: list[Tensor], intrinsics: Tensor, poses: Tensor) -> CameraTokens:
+        """What `fit` and `encode` do, with the calibration as tensors."""
+        rig, encoder, fitted, warped = self.rig, self.model.encoder, [], []
+        for image, edit, size, k, pose in zip(images, self.edits, rig.sizes, intrinsics, poses):
+            top = rows_above(k, pose, self.model.image_size[1] / max(size), edit.resize[0], edit.size[0])
+            image = image.index_select(1, torch.arange(edit.size[0]) + top.long())
             fitted.append(normalize(image, encoder.backbone.mean, encoder.backbone.std))
             shift = top * torch.tensor([[0.0, 0, 0], [0, 0, 1], [0, 0, 0]])
-            warped.append((pixel_map(rig.sizes[camera], edit).float() - shift) @ k)
+            warped.append((pixel_map(size, replace(edit, top=0)).float() - shift) @ k)
         names = encoder.cameras or rig.names  # the order in which the encoder expects its cameras
-        present = [name in rig.names for name in names]
         order = [rig.names.index(name) if name in rig.names else 0 for name in names]
-        tokens = encoder(
+        tokens = self.model.encode(
             [[fitted[index] for index in order]],
-            mask=[present],
+            mask=[[name in rig.names for name in names]],
             intrinsics=torch.stack([warped[index] for index in order])[None],
             ego_from_camera=torch.stack([poses[index] for index in order])[None],
         )
@@ -78,34 +80,58 @@ def _calibration(rig: CameraRig) -> list[Tensor]:
     return [rig.intrinsics.float(), rig.ego_from_camera.float()]
 
 
+def _check_against(wanted: Prediction, outputs: dict[str, Tensor], path: PathLike) -> None:
+    """Boxes of nearly equal scores may come in either order."""
+    errors = {
+        name: np.abs(found.numpy().astype(float) - wanted[name]).max() / max(np.abs(wanted[name]).max(), 1)
+        for name, found in outputs.items()
+        if name in wanted and not name.startswith(("boxes", "labels", "scores"))
+    }
+    if len(best := wanted.boxes[:_CHECKED_BOXES]):
+        found = np.c_[outputs["boxes"][:, :6], outputs["scores"]]
+        errors["boxes"] = np.abs(np.c_[best.values[:, :6], best.scores][:, None] - found).max(2).min(1).max()
+    for name, error in errors.items():
+        if not error <= _TOLERANCE:
+            raise InputError(
+                f"{path} was not written: on this frame, its {name} are {error:.2g} off predict's."
+            )
+
+
 @torch.no_grad()
 def export_bev(
-    model: AnyBEVModel, frame: Frame, path: PathLike, calibration_input: bool = False
+    model: BEVDetector, frame: Frame, path: PathLike, calibration_input: bool = False, notice: str = ""
 ) -> dict[str, Any]:
     """For this frame's cameras and image sizes. Its calibration is built in, unless `calibration_input`."""
     check_exportable(model)
-    detector, spec, rig = _Detector(model, frame, calibration_input).eval(), model.spec, frame.rig
-    names, outputs = list(rig.names), ["boxes", "labels", "scores", *["vehicles"] * spec.segmentation]
-    example, other = list(frame.images), [image.flip(2) for image in frame.images]
+    graph, rig, (predicted,) = (
+        _Graph(model, frame, calibration_input).eval(),
+        frame.rig,
+        model.detect([frame]),
+    )
+    names, example, other = list(rig.names), list(frame.images), [image.flip(2) for image in frame.images]
     if calibration_input:
         if any(lens.model != "pinhole" for lens in rig.lenses):
             raise InputError(
                 "--calibration-input is for pinhole cameras. Leave it out, or undistort the images."
             )
-        model.encoder.encode_frames(
-            [fit(frame, spec.image_size)]
-        )  # which refuses cameras that the model does not know
         names, example = [*names, "intrinsics", "ego_from_camera"], example + _calibration(rig)
         other += _calibration(rig.moved(yaw_pose(0.7, -0.4, 0.3)))
-    if spec.temporal and not isinstance(model, ObjectModel):
-        names, outputs = [*names, "last_memory", "last_from_now"], [*outputs, "memory"]
-        example += [torch.zeros(spec.dim, *model.grid.shape), torch.eye(4)]
-        other += [detector(*example)[-1].contiguous(), torch.from_numpy(yaw_pose(3, 1, 0.64)).float()]
+    if model.view_has_history:
+        names += ["last_memory", "last_from_now"]
+        example += [torch.zeros(model.dim, *model.grid.shape), torch.eye(4)]
+    outputs = graph.outputs(*example)
+    _check_against(predicted, outputs, path)
+    if model.view_has_history:
+        other += [outputs["memory"].contiguous(), torch.from_numpy(yaw_pose(3, 1, 0.64)).float()]
     with capturing():
-        graph = fold_constants(detector, example)
         program = torch.onnx.export(
-            graph, tuple(example), input_names=names, output_names=outputs, opset_version=OPSET, verbose=False
+            fold_constants(graph, example),
+            tuple(example),
+            input_names=names,
+            output_names=list(outputs),
+            opset_version=OPSET,
+            verbose=False,
         )
-    about = {"classes": spec.classes, "reach": spec.reach, "cameras": rig.names}
+    about = {"classes": model.classes, "reach": model.grid.reach, "cameras": rig.names, "notice": notice}
     about |= {"x_range": model.grid.edges[0], "y_range": model.grid.edges[1]}
-    return write_checked(program, detector, [example, other], about, path)
+    return write_checked(program, graph, [example, other], about, path)

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...files import atomic_path
 from ...internals import weights_stamp
 from ...tensors import full_precision, is_capturing, upload
+from .feature_cache import FeatureCache
 from .features import ImageBackbone
+
+CACHE_GB = 20.0  # room for the largest shipped config, twice
 
 
 def _bytes(tensor: Tensor) -> Tensor:
@@ -28,11 +30,11 @@ def _digest(tensor: Tensor, salt: str) -> str:
 class FrozenBackbone(ImageBackbone):
     """With a `cache` folder, outputs are stored in float16 under a hash of the weights and the pixels."""
 
-    def __init__(self, inner: ImageBackbone, cache: str | None = None) -> None:
+    def __init__(self, inner: ImageBackbone, cache: str | None = None, gigabytes: float = CACHE_GB) -> None:
         super().__init__()
         self.inner = inner.requires_grad_(False).eval()
         self.width, self.stride, self.mean, self.std = inner.width, inner.stride, inner.mean, inner.std
-        self.cache = cache
+        self.cache = None if cache is None else FeatureCache(Path(cache).expanduser(), gigabytes * 1e9)
         self._hashed: tuple[Any, str] | None = None  # the weights' stamp, and their hash
         self._asked_to_train = False
 
@@ -63,19 +65,18 @@ class FrozenBackbone(ImageBackbone):
     def _cached(self, images: Tensor, like: Tensor, encode: Callable[[Tensor], Tensor], form: str) -> Tensor:
         if self.cache is None or is_capturing():
             return encode(images)
-        folder, on_host = Path(self.cache).expanduser() / self._weights_hash(), images.cpu()
+        weights, on_host = self._weights_hash(), images.cpu()
         salt = _digest(on_host, form) if self.shares_work else form
-        paths = [folder / f"{_digest(image, salt)}.npy" for image in on_host]
-        if missing := [index for index, path in enumerate(paths) if not path.exists()]:
-            missing = list(range(len(paths))) if self.shares_work else missing
+        names = [_digest(image, salt) for image in on_host]
+        maps: list[Any] = [self.cache.read(weights, name) for name in names]
+        if missing := [index for index, found in enumerate(maps) if found is None]:
+            missing = list(range(len(maps))) if self.shares_work else missing
             with full_precision(like.device):  # an entry also serves runs without autocast
                 new = encode(images.index_select(0, upload(missing, images.device))).half().cpu()
-            for index, features in zip(missing, new):
-                with atomic_path(paths[index]) as scratch:
-                    np.save(scratch, features.contiguous().numpy())
-        return upload(torch.from_numpy(np.stack([np.load(path) for path in paths])), like.device).to(
-            like.dtype
-        )
+            for index, features in zip(missing, new.contiguous().numpy()):
+                maps[index] = features
+                self.cache.write(weights, names[index], features)
+        return upload(torch.from_numpy(np.stack(maps)), like.device).to(like.dtype)
 
     def _weights_hash(self) -> str:
         stamp = self.inner.setting, weights_stamp(self.inner)

@@ -11,6 +11,7 @@ from ...tensors import upload
 # Twice the yaw gives a box's axis, which stays learnable while its front and back are still confused.
 _WEIGHTS = (1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.05, 0.05, 0.5, 0.5, 1.0, 1.0)
 CODE = len(_WEIGHTS)
+MAX_BOXES = 300  # that a head predicts for a sample
 
 
 class Detections(NamedTuple):

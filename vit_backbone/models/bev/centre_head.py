@@ -1,26 +1,39 @@
 """Boxes as peaks of a heat map, as in CenterPoint (Yin et al., 2021)."""
 
 import itertools
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .box_code import CODE, Detections, code_errors, decode, encode, pick
+from .box_code import CODE, MAX_BOXES, Detections, code_errors, decode, encode, pick
 from .grid import BEVGrid
-from .targets import Targets
+from .records import Targets
 
 _FINE = 0.5  # metres; with larger cells, sparing such neighbours adds more duplicates than objects
 
 
 class CentreHead(nn.Module):
-    def __init__(self, dim: int, classes: int, grid: BEVGrid) -> None:
+    """Reads the grid [batch, dim, y, x], and predicts boxes as the peaks of a heat map.
+
+    It predicts `boxes` [batch, K, 9], `labels` and `scores` [batch, K], best first.
+
+    Args:
+        dim: The grid's width.
+        grid: Its cells.
+        classes: Their names.
+    """
+
+    class_layers = ("output",)  # whose first rows are one for each class
+
+    def __init__(self, dim: int, grid: BEVGrid, classes: Sequence[str]) -> None:
         super().__init__()
-        self.grid, self.classes = grid, classes
+        self.grid, self.classes = grid, len(classes)
         self.hidden = nn.Sequential(nn.Conv2d(dim, dim, 3, padding=1), nn.GELU())
-        self.output = nn.Conv2d(dim, classes + CODE, 1)
+        self.output = nn.Conv2d(dim, self.classes + CODE, 1)
         assert self.output.bias is not None
-        nn.init.constant_(self.output.bias[:classes], -4.6)
+        nn.init.constant_(self.output.bias[: self.classes], -4.6)
 
     def forward(self, bev: Tensor) -> tuple[Tensor, Tensor]:
         """Class logits [batch, cells, classes] and box codes [batch, cells, CODE]."""
@@ -48,9 +61,9 @@ class CentreHead(nn.Module):
 
     def _bumps(self, boxes: Tensor) -> Tensor:
         """[batch, K, cells]: a Gaussian round each box's centre."""
-        spread = (boxes[..., 3:5].amin(-1) / 3).clamp(min=0.8 * self.grid.cell)[..., None]
+        sigma = (boxes[..., 3:5].amin(-1) / 3).clamp(min=0.8 * self.grid.cell)[..., None]
         along_x, along_y = (
-            torch.exp(-0.5 * ((axis - boxes[..., index, None]) / spread) ** 2).clamp(min=1e-12)
+            torch.exp(-0.5 * ((axis - boxes[..., index, None]) / sigma) ** 2).clamp(min=1e-12)
             for index, axis in enumerate(self.grid.axes(boxes.device))
         )
         return (along_y[..., None] * along_x[..., None, :]).flatten(2)
@@ -69,8 +82,10 @@ class CentreHead(nn.Module):
             beaten = beaten | ((apart < self.grid.cell**2) & (rivals[window] > maps))
         return ~beaten.flatten(2)
 
-    def detect(self, bev: Tensor, limit: int) -> Detections:
+    def predict(self, bev: Tensor) -> dict[str, Tensor]:
         logits, codes = self(bev)
         peaks = (logits.transpose(1, 2).sigmoid() * self._peaks(logits, codes[..., :2])).flatten(1)
-        scores, index = peaks.topk(min(limit, peaks.shape[1]))
-        return Detections(decode(pick(codes, index % codes.shape[1])), index // codes.shape[1], scores)
+        scores, index = peaks.topk(min(MAX_BOXES, peaks.shape[1]))
+        return Detections(
+            decode(pick(codes, index % codes.shape[1])), index // codes.shape[1], scores
+        )._asdict()

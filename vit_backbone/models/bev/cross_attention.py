@@ -1,26 +1,16 @@
 """BEV queries that gather camera tokens through the calibration, as in BEVFormer (Li et al., 2022)."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ...geometry.rig import CameraRig
 from ...vit.speed.linear import QuickLinear
-from ..cameras.tokens import CameraTokens, into_slots
+from ..cameras.tokens import CameraTokens
 from .deformable import DeformableSampling, feed_forward
+from .depth import DepthNet
 from .grid import BEVGrid
 from .pillars import PILLAR, Projections, project_pillars
-
-
-class Sight(NamedTuple):
-    """The cells that one camera sees."""
-
-    cells: Tensor  # [Q]
-    anchors: Tensor  # [Q, pillar, 2] in the camera's map, from -1 to 1
-    gate: Tensor  # [Q, pillar]: 0 for a point out of view
+from .records import Targets
 
 
 class _Layer(nn.Module):
@@ -64,13 +54,19 @@ class _TemporalAttention(nn.Module):
 class BEVCrossAttention(nn.Module):
     """Learnable queries, one a cell, each reading the tokens that its pillar of points projects to.
 
+    It takes calibrated `CameraTokens`, and returns the grid [batch, dim, y, x].
+
     Args:
-        dim: The width of the camera tokens, and of the grid.
+        dim: The width of the grid, and by default of the camera tokens.
         grid: By default `BEVGrid()`.
         layers: How many times the queries read the cameras.
         heads: Attention heads; they must divide `dim`.
         points: How many places a head reads round each point of a pillar.
         temporal: Each layer also reads the previous frame's grid.
+        depth_bins: With a number, a small network first predicts each token's distance, in that many steps.
+            `BEVDetector` gives 80, and trains it from the boxes.
+        depth_guided: That distance weights the points of a pillar.
+        token_dim: With `depth_bins`, the width of the camera tokens.
     """
 
     def __init__(
@@ -82,36 +78,44 @@ class BEVCrossAttention(nn.Module):
         heads: int = 4,
         points: int = 2,
         temporal: bool = False,
+        depth_bins: int | None = None,
+        depth_guided: bool = True,
+        token_dim: int | None = None,
     ) -> None:
         super().__init__()
         self.grid = grid = grid or BEVGrid()
+        self.temporal, self.depth_guided = temporal, depth_guided
+        self.token_dim = token_dim if token_dim and depth_bins else dim
+        self.depth = DepthNet(self.token_dim, dim, depth_bins, grid) if depth_bins else None
         self.queries = nn.Parameter(0.02 * torch.randn(grid.area, dim))
         self.row_positions = nn.Parameter(0.02 * torch.randn(grid.shape[0], 1, dim))
         self.column_positions = nn.Parameter(0.02 * torch.randn(1, grid.shape[1], dim))
         self.layers = nn.ModuleList(_Layer(dim, heads, points, temporal) for _ in range(layers))
         self.norm = nn.LayerNorm(dim)
 
-    def forward(
-        self,
-        tokens: CameraTokens,
-        previous: Tensor | Sequence[Tensor | None] | None = None,
-        depths: Tensor | Sequence[Sequence[Tensor]] | None = None,
-        depth_step: float = 1.0,
-    ) -> Tensor:
-        """Camera tokens to the grid [batch, dim, y, x].
+    def forward(self, cameras: CameraTokens, previous: Tensor | None = None) -> Tensor:
+        """`previous` is the last grids [batch, dim, y, x], moved by `grid.align`, with zeros for none."""
+        cameras, log_depths = (cameras, None) if self.depth is None else self.depth(cameras)
+        return self._attend(cameras, log_depths, previous)
 
-        Args:
-            tokens: From a `MultiCameraEncoder` that was given calibration.
-            previous: The last grids, moved by `grid.align`: [batch, dim, y, x] with zeros for a sample
-                that has none, or a list of [dim, y, x] and None.
-            depths: Probabilities over the distance along each token's ray, which weight the points of
-                a pillar: [batch, cameras, rows, columns, bins], or a list like `tokens.maps`.
-            depth_step: Metres a bin.
-        """
+    def forward_and_loss(
+        self, targets: Targets, cameras: CameraTokens, previous: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """The grid, and any loss that teaches distances from the boxes."""
+        if self.depth is None:
+            return self(cameras, previous), {}
+        cameras, log_depths = self.depth(cameras)
+        loss = self.depth.loss(cameras, log_depths, targets)
+        return self._attend(cameras, log_depths, previous), {"loss_depth": loss}
+
+    def _attend(self, tokens: CameraTokens, log_depths: Tensor | None, previous: Tensor | None) -> Tensor:
         batch, *_, width = tokens.features.shape
         if width != self.queries.shape[1]:
             raise InputError(f"The tokens have width {width}, and the BEV queries {self.queries.shape[1]}.")
-        seen = project_pillars(tokens, self.grid, _stacked_depths(depths, tokens), depth_step)
+        depths = None
+        if log_depths is not None and self.depth_guided:
+            depths = tokens.without_padding(log_depths[..., :-1].exp())
+        seen = project_pillars(tokens, self.grid, depths, 0 if self.depth is None else self.depth.step)
         x, history = self.queries.expand(batch, -1, -1), self._history(previous, batch)
         positions = (self.row_positions + self.column_positions).flatten(0, 1)
         own_cell = self.grid.in_cells(self.grid.centres(x.device)).expand(batch, -1, -1)
@@ -123,40 +127,13 @@ class BEVCrossAttention(nn.Module):
             x = x + layer.feed_forward(x)
         return self.norm(x).unflatten(1, self.grid.shape).permute(0, 3, 1, 2)
 
-    def sights(
-        self, maps: list[Tensor], rig: CameraRig, stride: int, depths: list[Tensor] | None, step: float
-    ) -> list[Sight]:
-        """For one sample's maps [rows, columns, dim], the cells that each camera sees, and where."""
-        tokens, sights = CameraTokens.from_maps([maps], [rig], stride), []
-        seen = project_pillars(tokens, self.grid, _stacked_depths([depths] if depths else None, tokens), step)
-        for camera, view in enumerate(maps):
-            cells, anchors, gate = (
-                field[seen.images == camera] for field in (seen.cells, seen.anchors, seen.gate)
-            )
-            sights.append(
-                Sight(cells, (2 * anchors + 1) / anchors.new_tensor([view.shape[1], len(view)]) - 1, gate)
-            )
-        return sights
-
-    def _history(self, previous: Tensor | Sequence[Tensor | None] | None, batch: int) -> Tensor:
+    def _history(self, previous: Tensor | None, batch: int) -> Tensor:
         """[batch, y, x, dim]."""
-        shape = (self.queries.shape[1], *self.grid.shape)
-        if not isinstance(previous, Tensor):
-            empty = self.queries.new_zeros(shape)
-            grids = [empty if grid is None else grid for grid in previous or ()]
-            previous = torch.stack(grids) if grids else empty.expand(batch, *shape)
-        if previous.shape != (batch, *shape):
-            raise InputError(f"previous must be {[batch, *shape]}, not {list(previous.shape)}.")
-        return previous.permute(0, 2, 3, 1)
-
-
-def _stacked_depths(
-    depths: Tensor | Sequence[Sequence[Tensor]] | None, tokens: CameraTokens
-) -> Tensor | None:
-    if isinstance(depths, Tensor):
-        if depths.shape[:-1] != tokens.features.shape[:-1]:
+        shape = (batch, self.queries.shape[1], *self.grid.shape)
+        if previous is None:
+            previous = self.queries.new_zeros(shape[1:]).expand(shape)
+        if getattr(previous, "shape", None) != shape:
             raise InputError(
-                f"depths must be {[*tokens.features.shape[:-1], 'bins']}, not {list(depths.shape)}."
+                f"previous must be a tensor {list(shape)}, with zeros for a sample that has none."
             )
-        return tokens.without_padding(depths)
-    return into_slots([view[None] for sample in depths for view in sample], tokens.grids) if depths else None
+        return previous.permute(0, 2, 3, 1)

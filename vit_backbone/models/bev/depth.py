@@ -6,10 +6,14 @@ from functools import reduce
 import torch
 from torch import Tensor, nn
 
+from ...errors import InputError
 from ...vit.speed.linear import QuickLinear
 from ..cameras.tokens import CameraTokens
-from .targets import Targets, in_box_axes
+from .grid import BEVGrid
+from .records import Targets, in_box_axes
 
+DEPTH_BINS = 80
+_PAST_THE_EDGE = 1.25  # times the grid's farthest edge, which reaches most of the way into its corners
 _MARGIN = 0.5  # metres added to a box's size, so that a thin one still meets some token's ray
 
 
@@ -20,9 +24,9 @@ class DepthNet(nn.Module):
     Any other token aims at one extra bin, "nothing".
     """
 
-    def __init__(self, width: int, dim: int, bins: int, farthest: float) -> None:
+    def __init__(self, width: int, dim: int, bins: int, grid: BEVGrid) -> None:
         super().__init__()
-        self.bins, self.step = bins, farthest / bins
+        self.bins, self.step = bins, _PAST_THE_EDGE * grid.farthest / bins
         self.mixers = nn.ModuleList(
             nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.GELU(), nn.Conv2d(width, width, 1))
             for _ in range(2)
@@ -37,6 +41,8 @@ class DepthNet(nn.Module):
     def forward(self, tokens: CameraTokens) -> tuple[CameraTokens, Tensor]:
         """New features, and log-probabilities [batch, cameras, rows, columns, bins + 1]."""
         x = tokens.features
+        if x.shape[-1] != (width := self.features.in_features):
+            raise InputError(f"The tokens have width {x.shape[-1]}, and the view transform reads {width}.")
         for mixer in self.mixers:  # padding is zeroed, which is what a convolution sees past an edge
             x = tokens.without_padding(
                 x + mixer(x.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).view_as(x)
@@ -66,7 +72,7 @@ def object_distances(tokens: CameraTokens, targets: Targets) -> Tensor:
     """
     rays, origins = tokens.rays().flatten(2, 3)[..., None, :], tokens.calibration.origins[:, :, None, None]
     entries, to_centres = [], []
-    for boxes, _, real in targets.chunks():
+    for boxes, real in targets.chunks():
         boxes = boxes[:, None, None]  # the axes are the batch, the cameras, the rays and the boxes
         entry, first = (
             _entry_distances(origins, rays, boxes).where(real[:, None, None], torch.inf).min(-1, True)

@@ -39,6 +39,9 @@ class BEVGrid:
     y_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("heights", "x_range", "y_range"):
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
         for name, edges in (("x_range", self.x_range), ("y_range", self.y_range)):
             if edges is not None and not _is_range(edges):
                 raise InputError(f"{name} must be two numbers of metres, the lower first, not {edges!r}.")

@@ -2,11 +2,51 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...tensors import is_capturing
 from ..cameras.tokens import CameraTokens
+from .depth import DEPTH_BINS, DepthNet
 from .grid import BEVGrid
+from .records import Targets
+
+
+class LiftSplat(nn.Module):
+    """A view transform that predicts each token's distance, and sums the tokens into the cells there.
+
+    It takes calibrated `CameraTokens`, and returns the grid [batch, dim, y, x].
+
+    Args:
+        dim: The grid's width.
+        grid: By default `BEVGrid()`.
+        token_dim: The width of the camera tokens; by default `dim`.
+        depth_bins: Steps of distance, out to 1.25 times the grid's farthest edge.
+    """
+
+    def __init__(
+        self,
+        dim: int = 256,
+        grid: BEVGrid | None = None,
+        *,
+        token_dim: int | None = None,
+        depth_bins: int = DEPTH_BINS,
+    ) -> None:
+        super().__init__()
+        self.grid, self.token_dim = grid or BEVGrid(), token_dim or dim
+        self.depth = DepthNet(self.token_dim, dim, depth_bins, self.grid)
+
+    def forward(self, cameras: CameraTokens) -> Tensor:
+        return self._splat(*self.depth(cameras))
+
+    def forward_and_loss(self, targets: Targets, cameras: CameraTokens) -> tuple[Tensor, dict[str, Tensor]]:
+        """The grid, and the loss that teaches distances from the boxes."""
+        cameras, log_depths = self.depth(cameras)
+        return self._splat(cameras, log_depths), {"loss_depth": self.depth.loss(cameras, log_depths, targets)}
+
+    def _splat(self, cameras: CameraTokens, log_depths: Tensor) -> Tensor:
+        return lift_splat(
+            cameras, log_depths[..., :-1].exp(), self.depth.distances(log_depths.device), self.grid
+        )
 
 
 def lift(tokens: CameraTokens, distances: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Boxes from object queries, trained by Hungarian matching, as in DETR3D and BEVFormer."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,10 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from ...tensors import upload
-from .box_code import CODE, Detections, code_errors, decode, encode, pick
+from .box_code import CODE, MAX_BOXES, Detections, code_errors, decode, encode, pick
 from .deformable import DeformableSampling, feed_forward
 from .grid import BEVGrid
-from .targets import Targets
+from .records import Targets
 
 _HEADS = 4
 _METRES_PER_UNIT = 4.0  # of a layer's step, so that a query reaches a box in few updates
@@ -45,15 +47,29 @@ def _focal(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class QueryHead(nn.Module):
-    """Queries start spread over the grid. Each layer moves them and predicts their boxes."""
+    """Reads the grid [batch, dim, y, x] with queries that start all over it, and move with each layer.
 
-    def __init__(self, dim: int, classes: int, grid: BEVGrid, queries: int, layers: int = 3) -> None:
+    It predicts `boxes` [batch, K, 9], `labels` and `scores` [batch, K], best first.
+
+    Args:
+        dim: The grid's width.
+        grid: Its cells.
+        classes: Their names.
+        queries: How many objects it can find.
+        layers: How many times the queries read the grid.
+    """
+
+    class_layers = ("classify",)  # whose first rows are one for each class
+
+    def __init__(
+        self, dim: int, grid: BEVGrid, classes: Sequence[str], queries: int = 900, layers: int = 3
+    ) -> None:
         super().__init__()
-        self.grid, self.classes = grid, classes
+        self.grid, self.classes = grid, len(classes)
         self.content = nn.Parameter(0.5 * torch.randn(queries, dim))
         self.start = nn.Parameter(torch.quasirandom.SobolEngine(2).draw(queries) * 2 - 1)
         self.position = nn.Sequential(nn.Linear(2, dim), nn.GELU(), nn.Linear(dim, dim))
-        self.layers = nn.ModuleList(_Layer(dim, classes) for _ in range(layers))
+        self.layers = nn.ModuleList(_Layer(dim, self.classes) for _ in range(layers))
 
     def forward(self, bev: Tensor) -> tuple[Tensor, Tensor]:
         """Every layer's logits [layers, batch, queries, classes] and box codes [..., CODE]."""
@@ -81,10 +97,10 @@ class QueryHead(nn.Module):
         count = real.sum().clamp(min=1) * len(self.layers)
         return {"loss_class": 2 * class_loss / count, "loss_box": 0.25 * box_loss / count}
 
-    def detect(self, bev: Tensor, limit: int) -> Detections:
+    def predict(self, bev: Tensor) -> dict[str, Tensor]:
         logits, codes = (layers[-1] for layers in self(bev))
-        scores, index = logits.sigmoid().flatten(1).topk(min(limit, logits[0].numel()))
-        return Detections(decode(pick(codes, index // self.classes)), index % self.classes, scores)
+        scores, index = logits.sigmoid().flatten(1).topk(min(MAX_BOXES, logits[0].numel()))
+        return Detections(decode(pick(codes, index // self.classes)), index % self.classes, scores)._asdict()
 
 
 def _match(costs: Tensor, real: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...errors import InputError
 from ...geometry.frame import Frame
-from ...geometry.rig import NUSCENES_CAMERAS, CameraRig
+from ...geometry.rig import CameraRig
 from ...tensors import upload
 from ...vit.model import ViT
 from ...vit.speed.linear import QuickLinear
@@ -29,7 +29,7 @@ class MultiCameraEncoder(nn.Module):
     Args:
         backbone: A `ViT`, or an `ImageBackbone`.
         dim: The width of the tokens that come out.
-        cameras: The names that have an embedding. With `()`, any rig is accepted.
+        cameras: The names that have an embedding. With none, any rig is accepted.
         rays: Add an embedding of each token's ray in the ego frame. It needs calibration.
         global_query: Also pool all of a sample's tokens into one, `query`.
     """
@@ -39,7 +39,7 @@ class MultiCameraEncoder(nn.Module):
         backbone: ViT | ImageBackbone,
         dim: int = 256,
         *,
-        cameras: Sequence[str] = NUSCENES_CAMERAS,
+        cameras: Sequence[str] = (),
         rays: bool = False,
         global_query: bool = False,
     ) -> None:
@@ -84,17 +84,57 @@ class MultiCameraEncoder(nn.Module):
         Returns:
             `CameraTokens`: `features` is [batch, cameras, rows, columns, dim], and `tokens` [batch, L, dim].
         """
-        device = next(self.project.parameters()).device
-        batch = camera_batch(images, device, rig, mask, intrinsics, ego_from_camera, image_sizes)
-        return self._encode(batch, lambda slots: self.backbone(batch.stacked(slots)))
+        calibration = {
+            "intrinsics": intrinsics,
+            "ego_from_camera": ego_from_camera,
+            "image_sizes": image_sizes,
+        }
+        return self.with_rays(self.without_rays(images, rig=rig, mask=mask, **calibration))
 
     def encode_frames(self, frames: Sequence[Frame]) -> CameraTokens:
         """Normalise frames for the backbone and encode them. Frames from `open_tokens` skip the backbone."""
-        like, rigs = next(self.project.parameters()), [frame.rig for frame in frames]
+        if isinstance(frames, Frame):
+            raise InputError("Give a list of frames, as in encode_frames([frame]).")
+        return self(frames)
+
+    def without_rays(self, inputs: Any, **calibration: Any) -> CameraTokens:
+        """The first half of a call, for images or frames: these tokens do not depend on the calibration."""
+        like = next(self.project.parameters())
+        if len(inputs) and not isinstance(inputs, Tensor) and isinstance(inputs[0], Frame):
+            batch, backbone = self._frame_batch(inputs, like)
+        else:
+            batch = camera_batch(inputs, like.device, **calibration)
+
+            def backbone(slots: Sequence[int]) -> Tensor:
+                return self.backbone(upload(batch.stacked(slots), like.device))
+
+        if batch.cameras is None and self.ray_embedding is not None:
+            raise InputError(
+                "Ray embeddings need calibration. Pass the rig, or intrinsics and ego_from_camera."
+            )
+        names, tokens = self._name_indices(batch), self._project(batch, backbone)
+        if self.camera_embedding is None:
+            return tokens
+        x = tokens.features + self.camera_embedding[upload(names, like.device)][:, :, None, None]
+        return replace(tokens, features=tokens.without_padding(x))
+
+    def with_rays(self, tokens: CameraTokens) -> CameraTokens:
+        """The second half: any ray embedding, and any global query."""
+        x = tokens.features
+        if self.ray_embedding is not None:
+            x = tokens.without_padding(x + self.ray_embedding(_ray_code(tokens).to(x.dtype)))
+        if self.pool is None or self.query is None:
+            return replace(tokens, features=x)
+        keys, padding = x.flatten(1, 3), ~tokens.real.flatten(1) if tokens.is_padded else None
+        query = self.pool(self.query.expand(len(x), -1, -1), keys, keys, padding, need_weights=False)[0]
+        return replace(tokens, features=x, query=query[:, 0])
+
+    def _frame_batch(self, frames: Sequence[Frame], like: Tensor) -> tuple[CameraBatch, SlotsToMaps]:
+        rigs = [frame.rig for frame in frames]
         stored = [frame.maps_for(self.backbone) for frame in frames if isinstance(frame, StoredFrame)]
         if not stored:
             batch = camera_batch([frame.images for frame in frames], like.device, rigs)
-            return self._encode(batch, lambda slots: self.backbone.from_pixels(batch.stacked(slots), like))
+            return batch, lambda slots: self.backbone.from_pixels(batch.stacked(slots), like)
         if len(stored) < len(frames):
             raise InputError("A batch must hold only stored frames, or only frames with images.")
         shapes = [[torch.empty(3, *size, device="meta") for size in rig.sizes] for rig in rigs]
@@ -104,26 +144,7 @@ class MultiCameraEncoder(nn.Module):
             maps = torch.stack([stored[slot // count][slot % count] for slot in slots])
             return upload(maps, like.device).to(like.dtype)
 
-        return self._encode(camera_batch(shapes, like.device, rigs), read)
-
-    def _encode(self, batch: CameraBatch, backbone: SlotsToMaps) -> CameraTokens:
-        if batch.cameras is None and self.ray_embedding is not None:
-            raise InputError(
-                "Ray embeddings need calibration. Pass the rig, or intrinsics and ego_from_camera."
-            )
-        names = self._name_indices(batch)
-        tokens = self._project(batch, backbone)
-        x = tokens.features
-        if self.camera_embedding is not None:
-            x = x + self.camera_embedding[upload(names, x.device)][:, :, None, None]
-        if self.ray_embedding is not None:
-            x = x + self.ray_embedding(_ray_code(tokens).to(x.dtype))
-        tokens = replace(tokens, features=tokens.without_padding(x))
-        if self.pool is None or self.query is None:
-            return tokens
-        keys, padding = x.flatten(1, 3), ~tokens.real.flatten(1) if tokens.is_padded else None
-        query = self.pool(self.query.expand(len(x), -1, -1), keys, keys, padding, need_weights=False)[0]
-        return replace(tokens, query=query[:, 0])
+        return camera_batch(shapes, like.device, rigs), read
 
     def _project(self, batch: CameraBatch, backbone: SlotsToMaps) -> CameraTokens:
         """All images of one size go through the backbone as one batch, or as one for each sample."""
@@ -136,11 +157,7 @@ class MultiCameraEncoder(nn.Module):
         grid_of = {size: (x.shape[1], x.shape[2]) for (size, _), x in zip(groups, maps)}
         grids = tuple(tuple(grid_of.get(size, (0, 0)) for size in sizes) for sizes in batch.sizes)
         features = into_slots(maps, grids, [slot for slots in groups.values() for slot in slots])
-        rigs = None
-        if batch.rigs is not None:
-            kept = [[camera for camera, size in enumerate(sizes) if size[0]] for sizes in batch.sizes]
-            rigs = [rig.select(cameras) for rig, cameras in zip(batch.rigs, kept)]
-        return CameraTokens(features, grids, self.backbone.stride, batch.cameras, rigs)
+        return CameraTokens(features, grids, self.backbone.stride, batch.cameras)
 
     def _name_indices(self, batch: CameraBatch) -> list[list[int]]:
         """For each sample and camera, its row of `camera_embedding`."""

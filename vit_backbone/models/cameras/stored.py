@@ -1,7 +1,6 @@
 """Frames that hold a ViT's tokens in place of their images."""
 
 import hashlib
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from ...errors import InputError
 from ...geometry.frame import Frame, ImageEdit, regions_by_camera
 from ...internals import weights_stamp
 from ...vit.spec import ViTSpec
+from ...vit.speed.modes import parse_speed
 from ...vit.weights.native import SPEC_KEY
 from ...vit.weights.sources import without_wrappers
 from ..backbones.features import ImageBackbone, ViTFeatures
@@ -23,7 +23,7 @@ _SAME_PATCHES = ("drop_path", "pool")  # fields of the spec that do not change t
 _fingerprints: WeakKeyDictionary[nn.Module, tuple[list, str]] = WeakKeyDictionary()
 
 
-def fingerprint(vit: nn.Module) -> str:
+def weights_hash(vit: nn.Module) -> str:
     """A hash of a ViT's weights, wherever they were loaded from. Token folders store it."""
     stamp = weights_stamp(vit)
     if vit not in _fingerprints or _fingerprints[vit][0] != stamp:
@@ -86,7 +86,7 @@ class StoredFrame(Frame):
     def maps_for(self, backbone: ImageBackbone) -> list[Tensor]:
         """What `backbone` gives for each camera's image, [rows, columns, width], if it made these tokens."""
         inner, origin = backbone.inner if isinstance(backbone, FrozenBackbone) else backbone, self.origin
-        if not isinstance(inner, ViTFeatures) or fingerprint(inner.vit) != origin.fingerprint:
+        if not isinstance(inner, ViTFeatures) or weights_hash(inner.vit) != origin.fingerprint:
             raise InputError(
                 f"{origin.folder} holds tokens of {origin.weights}, and this backbone has other weights. "
                 "Load those weights, in float32, or write the tokens again with these."
@@ -98,17 +98,26 @@ class StoredFrame(Frame):
             raise InputError(
                 f"{origin.folder} holds tokens of a ViT with {', '.join(changed)}. Build this one alike."
             )
-        if inner.vit.speed != origin.speed:
-            message = f"{origin.folder} holds tokens made at speed={origin.speed!r}, not {inner.vit.speed!r}."
-            warnings.warn(message, stacklevel=2)
+        merges = not (inner.vit.shortcuts.keeps_grid and parse_speed(origin.speed, origin.spec).keeps_grid)
+        if merges and inner.vit.speed != origin.speed:
+            raise InputError(
+                f"{origin.folder} holds tokens made at speed={origin.speed!r}. Give the ViT that speed."
+            )
         wanted = [block % inner.vit.spec.depth for block in inner.blocks]
         if not set(wanted) <= set(origin.blocks):
             raise InputError(
                 f"{origin.folder} holds the blocks {origin.blocks}, and this backbone reads {tuple(wanted)}. "
                 f"Write the tokens again with --blocks {' '.join(map(str, wanted))}."
             )
-        if inner.training and torch.is_grad_enabled() and any(p.requires_grad for p in inner.parameters()):
-            warnings.warn("The ViT cannot learn from stored tokens. Freeze it, or give images.", stacklevel=2)
+        if (
+            inner.vit.training
+            and torch.is_grad_enabled()
+            and any(p.requires_grad for p in inner.parameters())
+        ):
+            raise InputError(
+                f"The ViT cannot learn from the stored tokens of {origin.folder}. Give images, or "
+                "freeze it with freeze_backbone=True or requires_grad_(False)."
+            )
         return [
             torch.cat([camera[origin.blocks.index(block)] for block in wanted], -1) for camera in self.patches
         ]

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...geometry.cameras import Cameras
-from ...geometry.rig import CameraRig, stack_rigs
 from ...tensors import upload
 from ...vit.images import region_mask
 
@@ -28,21 +27,7 @@ class CameraTokens:
     grids: Grids  # (0, 0) for a masked camera. They are plain numbers, so reading them never waits for a GPU.
     stride: int  # pixels a token
     cameras: Cameras | None = None  # the calibration, if the encoder was given any
-    rigs: list[CameraRig] | None = None  # if it was given as rigs: those, without their masked cameras
     query: Tensor | None = None  # [batch, dim], pooled over all cameras
-
-    @classmethod
-    def from_maps(
-        cls, maps: Sequence[Sequence[Tensor]], rigs: Sequence[CameraRig] | None, stride: int
-    ) -> "CameraTokens":
-        """From a map [rows, columns, dim] for each sample and camera."""
-        slots = max(map(len, maps))
-        grids = tuple(
-            (*((len(m), m.shape[1]) for m in sample), *[(0, 0)] * (slots - len(sample))) for sample in maps
-        )
-        features = into_slots([m[None] for sample in maps for m in sample], grids)
-        cameras = None if rigs is None else stack_rigs(rigs, features.device)
-        return cls(features, grids, stride, cameras, None if rigs is None else list(rigs))
 
     @property
     def maps(self) -> list[list[Tensor]]:
@@ -94,12 +79,6 @@ class CameraTokens:
             raise InputError(_NEEDS_CALIBRATION)
         return self.cameras
 
-    def calibrated(self) -> list[tuple[list[Tensor], CameraRig]]:
-        """Each sample's maps and rig."""
-        if self.rigs is None:
-            raise InputError("These tokens have no rigs. Call the encoder with a rig, or read .cameras.")
-        return list(zip(self.maps, self.rigs))
-
     def rays(self) -> Tensor:
         """[batch, cameras, rows, columns, 3]: the unit ray through each token's middle, in the ego frame."""
         shape, device = self.features.shape[2:4], self.features.device
@@ -108,7 +87,7 @@ class CameraTokens:
         return self.calibration.rays(pixels.flatten(0, 1)).unflatten(2, shape)
 
 
-def into_slots(batches: Sequence[Tensor], grids: Grids, slots: Sequence[int] | None = None) -> Tensor:
+def into_slots(batches: Sequence[Tensor], grids: Grids, slots: list[int] | None = None) -> Tensor:
     """Batches of maps [count, rows, columns, dim] to [batch, cameras, rows, columns, dim], padded with zeros.
 
     `slots` gives each map's place, counted through all samples. By default they fill the cameras in order.
@@ -122,7 +101,7 @@ def into_slots(batches: Sequence[Tensor], grids: Grids, slots: Sequence[int] | N
         for x in batches
     ]
     maps = padded[0] if len(padded) == 1 else torch.cat(padded)
-    slots = [slot for slot, grid in enumerate(flat) if grid[0]] if slots is None else list(slots)
+    slots = [slot for slot, grid in enumerate(flat) if grid[0]] if slots is None else slots
     if slots != list(range(len(flat))):
         maps = maps.new_zeros(len(flat), *maps.shape[1:]).index_copy(0, upload(slots, maps.device), maps)
     return maps.unflatten(0, (len(grids), -1))

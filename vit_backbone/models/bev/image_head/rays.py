@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....geometry.cameras import Cameras
 from ..box_code import heading_code, heading_of, pick
-from ..targets import in_box_axes
+from ..records import in_box_axes
 
 # A box as seen along a line of sight. Only its height in the image says how far away it is.
 # The first two numbers are metres from the line to the box's centre: to the right in the image, and up
@@ -16,22 +16,22 @@ LOG_CELLS = slice(2, 3)  # the log of the box's height in cells
 LOG_SIZE = slice(3, 6)
 HEADING = slice(6, 10)  # against the line
 DESCRIPTION = 10
-LOG_DOUBT = slice(10, 11)  # a prediction adds how far off its distance may be, as a share of it
+LOG_UNCERTAINTY = slice(10, 11)  # a prediction adds how far off its distance may be, as a share of it
 CODE = 11
 
 
-class Sight(NamedTuple):
+class Rays(NamedTuple):
     """A line through each cell of each image. Fields are [batch, cameras, cells, ...], in the ego frame."""
 
     origin: Tensor  # [..., 3]
-    ray: Tensor  # [..., 3], of unit length like the next two
+    direction: Tensor  # [..., 3], of unit length like the next two
     right: Tensor  # level, and towards the image's right, even if the image is mirrored
     up: Tensor
     angle: Tensor  # [..., 1]: radians from one row of cells to the next
     stretch: Tensor  # [..., 1]: the log of a cell's angular width over its height
 
     @classmethod
-    def through(cls, cameras: Cameras, shape: tuple[int, int], side: float) -> "Sight":
+    def through(cls, cameras: Cameras, shape: tuple[int, int], side: float) -> "Rays":
         """For a map of this shape, whose cells have a side of `side` pixels."""
         device = cameras.intrinsics.device
         rows, columns = ((torch.arange(count, device=device) + 0.5) * side - 0.5 for count in shape)
@@ -48,17 +48,17 @@ class Sight(NamedTuple):
             origin, ray, right * handedness, torch.linalg.cross(right, ray), height, (width / height).log()
         )
 
-    def at(self, cells: Tensor) -> "Sight":
+    def at(self, cells: Tensor) -> "Rays":
         """The lines of cells [batch, cameras, K]."""
-        return Sight(*(pick(field, cells) for field in self))
+        return Rays(*(pick(field, cells) for field in self))
 
     def _level_axes(self) -> tuple[Tensor, Tensor]:
-        return F.normalize(self.ray[..., :2], dim=-1), self.right[..., :2]
+        return F.normalize(self.direction[..., :2], dim=-1), self.right[..., :2]
 
     def describe(self, boxes: Tensor) -> Tensor:
         """A box [..., 7+] for each line, to [..., DESCRIPTION]."""
         to_centre = boxes[..., :3] - self.origin
-        distance, across, above = (_dot(to_centre, axis) for axis in (self.ray, self.right, self.up))
+        distance, across, above = (_dot(to_centre, axis) for axis in (self.direction, self.right, self.up))
         cells = boxes[..., 5:6] / (distance.clamp(min=0.1) * self.angle)
         front = torch.cat([boxes[..., 6:7].cos(), boxes[..., 6:7].sin()], -1)
         away, aside = (_dot(front, axis) for axis in self._level_axes())
@@ -78,7 +78,7 @@ class Sight(NamedTuple):
         heading, (away, aside) = heading_of(code[..., HEADING]), self._level_axes()
         front = heading.cos() * away + heading.sin() * aside
         yaw = torch.atan2(front[..., 1:], front[..., :1])
-        along = self.log_distance(code).clamp(max=7).exp() * self.ray
+        along = self.log_distance(code).clamp(max=7).exp() * self.direction
         centre = self.origin + along + code[..., :1] * self.right + code[..., 1:2] * self.up
         return torch.cat([centre, code[..., LOG_SIZE].clamp(-5, 5).exp(), yaw], -1)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ....geometry.boxes import Boxes
+from ...geometry.boxes import Boxes
 
 _FASTEST = 3.5  # of its own lengths a second, which is 15 m/s for a car and 2.5 m/s for a pedestrian
 _NOISE = 0.2, 0.03  # of a position: metres, and the share of its distance

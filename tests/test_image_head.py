@@ -9,27 +9,26 @@ import torch
 from helpers import learn_by_heart, random_frame, small_vit
 from hypothesis import given
 from hypothesis import strategies as st
+from mmengine.registry import MODELS
 from torch.testing import assert_close
 
 from vit_backbone import CameraRig, Frame, InputError, load_frame, load_model
-from vit_backbone.cli.predict import Request, predict
 from vit_backbone.engine.head_start import start_from_head
 from vit_backbone.evaluation.nuscenes import Truth, score
-from vit_backbone.formats.heads import save_head
+from vit_backbone.formats.heads import open_head, save_head
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.geometry.rig import stack_rigs
-from vit_backbone.models.backbones.features import ResNetFeatures, ViTFeatures
+from vit_backbone.models.architecture import architecture_of
+from vit_backbone.models.backbones.features import ResNetFeatures
 from vit_backbone.models.bev.augmentation import Augmentation
 from vit_backbone.models.bev.box_code import Detections
-from vit_backbone.models.bev.choice import build_bev
-from vit_backbone.models.bev.objects.assignment import assign
-from vit_backbone.models.bev.objects.merging import merge
-from vit_backbone.models.bev.objects.motion import with_velocities
-from vit_backbone.models.bev.objects.sight import LOG_CELLS, Sight
-from vit_backbone.models.bev.spec import BEVSpec
-from vit_backbone.models.bev.targets import Targets
+from vit_backbone.models.bev.image_head.assignment import assign
+from vit_backbone.models.bev.image_head.merging import merge
+from vit_backbone.models.bev.image_head.rays import LOG_CELLS, Rays
+from vit_backbone.models.bev.motion import with_velocities
+from vit_backbone.models.bev.records import Targets, box_tensors
 
 CPU = torch.device("cpu")
 FORWARD = [[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 1.5], [0, 0, 0, 1]]
@@ -39,8 +38,8 @@ def forward_rig(focal=60.0):
     return CameraRig(["front"], [[[focal, 0, 47.5], [0, focal, 23.5], [0, 0, 1]]], [FORWARD], [(48, 96)])
 
 
-def sight_of(rig, shape=(12, 24)):
-    return Sight.through(stack_rigs([rig], CPU, torch.float64), shape, 4)
+def rays_of(rig, shape=(12, 24)):
+    return Rays.through(stack_rigs([rig], CPU, torch.float64), shape, 4)
 
 
 def cars(*places, yaw=0.0, **fields):
@@ -49,16 +48,16 @@ def cars(*places, yaw=0.0, **fields):
 
 
 def described(rig, boxes):
-    return sight_of(rig).describe(torch.tensor(boxes.values[0]).expand(1, 1, 288, -1)).view(12, 24, -1)
+    return rays_of(rig).describe(torch.tensor(boxes.values[0]).expand(1, 1, 288, -1)).view(12, 24, -1)
 
 
 @given(st.integers(0, 999), st.floats(-3.1, 3.1), st.booleans())
 def test_a_description_gives_its_box_back(seed, yaw, mirror):
     rig = random_frame(seed, 2).rig.moved(np.diag([1.0, -1 if mirror else 1, 1, 1]))
-    sight = sight_of(rig, (3, 4))
+    rays = rays_of(rig, (3, 4))
     rest = torch.tensor([4, 2, 1.6, yaw]).double().expand(1, 2, 12, -1)
-    boxes = torch.cat([sight.origin + 9 * sight.ray + 0.7, rest], -1)
-    assert_close(sight.boxes(sight.describe(boxes)), boxes, atol=1e-4, rtol=0)
+    boxes = torch.cat([rays.origin + 9 * rays.direction + 0.7, rest], -1)
+    assert_close(rays.boxes(rays.describe(boxes)), boxes, atol=1e-4, rtol=0)
 
 
 @given(st.floats(-3, 3), st.floats(-3, 3), st.booleans())
@@ -82,8 +81,12 @@ def test_twice_the_focal_length_at_twice_the_distance_looks_the_same():
 def test_a_near_box_hides_a_far_one_and_a_thin_one_still_has_a_cell():
     boxes = cars((14, 0), (6, 0), (-9, 0), (60, 30))
     boxes.values[1, 2:6] = 1.5, 4, 3, 3
-    sight = Sight.through(stack_rigs([forward_rig()], CPU), (12, 24), 4)
-    box, heat, share = assign(sight, torch.ones(1, 1, 288, dtype=bool), Targets.of([boxes], ["car"], CPU))
+    rays = Rays.through(stack_rigs([forward_rig()], CPU), (12, 24), 4)
+    box, heat, share = assign(
+        rays,
+        torch.ones(1, 1, 288, dtype=bool),
+        Targets(box_tensors([boxes], ["car"]), mask=torch.ones(1, 4, dtype=bool)),
+    )
     assert set(box[heat > 0].tolist()) == set(box[heat == 1].tolist()) == {1, 3}
     assert share.sum().item() == pytest.approx(2)
     assert (heat * (box == 3)).argmax() % 24 == (47.5 - 60 * 30 / 60 + 0.5) // 4
@@ -153,15 +156,30 @@ def test_resnets_fine_features_add_to_the_plain_ones():
     assert_close(fine(images)[..., :1024], plain(images))
 
 
-SPEC = BEVSpec(("car",), (48, 96), view="objects", token_dim=32, dim=16, layers=1, temporal=True)
+MODEL = dict(
+    type="BEVDetector",
+    classes=("car",),
+    image_size=(48, 96),
+    token_dim=32,
+    dim=16,
+    head=dict(type="ImageHead", layers=1),
+    freeze_backbone=True,
+)
 
 
 @pytest.fixture(scope="module")
-def learned():
+def config(tmp_path_factory):
+    torch.manual_seed(0)
+    small_vit(depth=1).save_pretrained(folder := tmp_path_factory.mktemp("vit"))
+    return MODEL | dict(backbone=dict(type="ViTFeatures", pretrained=str(folder)))
+
+
+@pytest.fixture(scope="module")
+def learned(config):
     torch.manual_seed(0)
     image = torch.randint(256, (3, 48, 96), dtype=torch.uint8)
     frame = Frame((image,), forward_rig(), cars((8, 3), (12, -4), yaw=2.0), np.eye(4), seconds=0.0)
-    model = build_bev(ViTFeatures(small_vit(depth=1)).requires_grad_(False), SPEC)
+    model = MODELS.build(config)
     learn_by_heart(model, frame, 250)
     return model.eval(), frame
 
@@ -200,12 +218,11 @@ def test_a_stream_gives_the_velocities_that_detect_gives(learned):
         assert np.isnan(stream(replace(frame, **change)).boxes.values[:, 7:]).all()
 
 
-def test_a_head_file_opens_and_takes_a_new_class(learned, tmp_path):
+def test_a_head_file_opens_and_takes_a_new_class(learned, config, tmp_path):
     model, frame = learned
-    model.encoder.backbone.vit.save_pretrained(tmp_path / "vit")
-    save_head(model, str(tmp_path / "vit"), (-1,), tmp_path / "head.safetensors")
-    wider = build_bev(model.encoder.backbone, replace(SPEC, classes=("bus", "car"))).eval()
-    assert "start untrained: bus" in start_from_head(wider, tmp_path / "head.safetensors")
+    save_head(model, config, path := tmp_path / "head.safetensors")
+    wider = MODELS.build(config := config | dict(classes=("bus", "car"))).eval()
+    assert "start untrained: bus" in start_from_head(wider, architecture_of(config), open_head(path), False)
     for other in (load_model(tmp_path / "head.safetensors"), wider):
         np.testing.assert_allclose(best_two(other, frame), best_two(model, frame), atol=0.05)
         assert set(other.detect([frame])[0].boxes.labels[:2]) == {"car"}
@@ -218,9 +235,9 @@ def test_an_ignored_region_is_no_background(learned):
     assert model.loss([unlabelled])["loss_heat"] > 1 and sum(model.loss([ignored]).values()) == 0
 
 
-def test_the_head_for_real_images_finds_the_near_car_of_an_unseen_scene(data, tmp_path):
+def test_the_head_for_real_images_finds_the_near_car_of_an_unseen_scene(data, cli):
     head = Path(__file__).parents[1] / "heads/real_vit-s.safetensors"
-    result = predict(Request(data / "nuscenes-sample", tmp_path, checkpoint=str(head)))
+    result = cli("predict", data / "nuscenes-sample", "--checkpoint", head)
     assert "non-commercial" in result["notice"] and head.stat().st_size < 5e6
     found = [box["centre"][:2] for box in result["frames"][0]["boxes"] if box["label"] == "car"]
     truth = load_frame(data / "nuscenes-sample").annotations
@@ -228,13 +245,10 @@ def test_the_head_for_real_images_finds_the_near_car_of_an_unseen_scene(data, tm
     np.testing.assert_allclose([xy for xy in found if np.hypot(*xy) < 30], [near], atol=1)
 
 
-def test_only_a_rolled_camera_is_warned_of(recwarn):
-    model = build_bev(
-        ViTFeatures(small_vit()), BEVSpec(("car",), (48, 96), (), 16, 16, view="objects")
-    ).eval()
+def test_a_rolled_camera_is_refused_unless_the_head_is_for_one(config):
     rig, images = forward_rig(), (torch.zeros(3, 48, 96, dtype=torch.uint8),)
-    model.detect([Frame(images, rig)])
-    assert not [warning for warning in recwarn if "rolled" in str(warning.message)]
     upside_down = rig.ego_from_camera @ torch.tensor([-1.0, -1, 1, 1]).diag().to(rig.ego_from_camera)
-    with pytest.warns(UserWarning, match="front is rolled"):
-        model.detect([Frame(images, CameraRig(rig.names, rig.intrinsics, upside_down, rig.sizes))])
+    frame = Frame(images, CameraRig(rig.names, rig.intrinsics, upside_down, rig.sizes))
+    with pytest.raises(InputError, match="front is rolled by 180.*upright=False"):
+        MODELS.build(config).detect([frame])
+    assert len(MODELS.build(config | dict(head=dict(type="ImageHead", upright=False))).detect([frame])) == 1

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..box_code import Detections
-from .sight import width_across
+from .rays import width_across
 
 _DISTANCE_SLACK = 1.0, 0.2  # how far two estimates of one object's distance may differ: metres, and a share
 _WIDTH_SLACK = 0.5  # and of its place across the image, as a share of its width

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 from ....geometry.cameras import Cameras
 from ...cameras.tokens import CameraTokens
-from .sight import CODE, LOG_CELLS, LOG_DOUBT, LOG_SIZE, Sight, width_across
+from .rays import CODE, LOG_CELLS, LOG_SIZE, LOG_UNCERTAINTY, Rays, width_across
 
 FINER = 2  # cells along a token's side
-_LATTICE = 5  # points along each side of a box's outline in the image, where the second look reads
+_LATTICE = 5  # points along each side of a box's outline in the image, where the refiner reads
 _DROPOUT = 0.1
 
 
@@ -37,7 +37,7 @@ class CellNet(nn.Module):
             self.output.weight.mul_(0.1)
             self.output.bias.zero_()[:classes] = -4.6
             code = self.output.bias[classes:]
-            code[LOG_CELLS], code[LOG_SIZE], code[LOG_DOUBT] = 1.8, 0.5, -1.0
+            code[LOG_CELLS], code[LOG_SIZE], code[LOG_UNCERTAINTY] = 1.8, 0.5, -1.0
 
     def forward(self, tokens: CameraTokens, stretch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Features [batch, cameras, rows, columns, dim]; logits and codes [batch, cameras, cells, ...]."""
@@ -56,7 +56,7 @@ class CellNet(nn.Module):
         return x, out[..., : self.classes], out[..., self.classes :]
 
 
-class SecondLook(nn.Module):
+class BoxRefiner(nn.Module):
     """Reads the cells on a guessed box's outline and within it, and corrects the guess."""
 
     def __init__(self, dim: int, width: int) -> None:
@@ -74,12 +74,10 @@ class SecondLook(nn.Module):
         nn.init.zeros_(self.correction.weight)
         nn.init.zeros_(self.correction.bias)
 
-    def forward(
-        self, features: Tensor, side: float, cameras: Cameras, sight: Sight, guesses: Tensor
-    ) -> Tensor:
-        """`guesses` is [batch, cameras, K, CODE], one for each line of `sight`; a cell has `side` pixels."""
+    def forward(self, features: Tensor, side: float, cameras: Cameras, rays: Rays, guesses: Tensor) -> Tensor:
+        """`guesses` is [batch, cameras, K, CODE], one for each line of `rays`; a cell has `side` pixels."""
         with torch.no_grad():
-            pixels, _ = cameras.project(_lattice(sight, sight.boxes(guesses)).flatten(2, 3))
+            pixels, _ = cameras.project(_lattice(rays, rays.boxes(guesses)).flatten(2, 3))
             places = torch.stack(
                 [(pixels[..., i] + 0.5) / (side * features.shape[3 - i]) for i in (0, 1)], -1
             )
@@ -90,9 +88,9 @@ class SecondLook(nn.Module):
         return guesses + self.correction(self.layers(torch.cat([read, known], -1).to(features.dtype))).float()
 
 
-def _lattice(sight: Sight, boxes: Tensor) -> Tensor:
+def _lattice(rays: Rays, boxes: Tensor) -> Tensor:
     """[..., points, 3]: an upright lattice through each box's centre, which faces the camera."""
     steps = torch.linspace(-0.5, 0.5, _LATTICE, device=boxes.device)[:, None]
-    across = (width_across(boxes, sight.right)[..., None] * sight.right)[..., None, :] * steps
-    above = (boxes[..., 5:6] * sight.up)[..., None, :] * steps
+    across = (width_across(boxes, rays.right)[..., None] * rays.right)[..., None, :] * steps
+    above = (boxes[..., 5:6] * rays.up)[..., None, :] * steps
     return boxes[..., None, :3] + (above[..., None, :] + across[..., None, :, :]).flatten(-3, -2)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..targets import Targets
-from .sight import Sight, width_across
+from ..records import Targets
+from .rays import Rays, width_across
 
 _FALL = 3.0  # the heat at a box's outline is exp(-_FALL)
 _LEAST_RADIUS = 0.75  # cells, so that a thin box still has one
@@ -22,17 +22,17 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def assign(sight: Sight, real: Tensor, targets: Targets) -> Assignment:
+def assign(rays: Rays, real: Tensor, targets: Targets) -> Assignment:
     """A box covers an ellipse in the image, and nearer boxes hide farther ones."""
     nearest, radii, boxes, first = [], [], [], 0
-    for chunk in targets.chunks():
-        distance, radius = _ellipses(sight, chunk.boxes)
-        shown = (radius < 1) & (distance > _NEAREST) & chunk.mask[:, None, None] & real[..., None]
+    for chunk, mask in targets.chunks():
+        distance, radius = _ellipses(rays, chunk)
+        shown = (radius < 1) & (distance > _NEAREST) & mask[:, None, None] & real[..., None]
         distance, box = distance.where(shown, torch.inf).min(-1, keepdim=True)
         nearest.append(distance)
         radii.append(radius.gather(-1, box))
         boxes.append(box + first)
-        first += chunk.mask.shape[1]
+        first += mask.shape[1]
     distance, best = torch.cat(nearest, -1).min(-1, keepdim=True)
     box, radius = (torch.cat(parts, -1).gather(-1, best)[..., 0] for parts in (boxes, radii))
     heat = torch.exp(-_FALL * radius.clamp(max=1)) * distance[..., 0].isfinite()
@@ -41,14 +41,14 @@ def assign(sight: Sight, real: Tensor, targets: Targets) -> Assignment:
     return Assignment(box, heat, heat / for_each_box.scatter_add(2, box, heat).gather(2, box).clamp(min=1e-6))
 
 
-def _ellipses(sight: Sight, boxes: Tensor) -> tuple[Tensor, Tensor]:
+def _ellipses(rays: Rays, boxes: Tensor) -> tuple[Tensor, Tensor]:
     """[batch, cameras, cells, K]: metres along each line to each centre, and the squared miss in radii."""
     boxes = boxes[:, None, None]
-    to_centre = boxes[..., :3] - sight.origin[:, :, :1, None]
+    to_centre = boxes[..., :3] - rays.origin[:, :, :1, None]
     distance, across, above = (
         sum((axis[..., i, None] * to_centre[..., i] for i in (1, 2)), axis[..., :1] * to_centre[..., 0])
-        for axis in (sight.ray, sight.right, sight.up)
+        for axis in (rays.direction, rays.right, rays.up)
     )
-    least = _LEAST_RADIUS * sight.angle * distance.abs()
-    half_width = (width_across(boxes, sight.right[..., None, :]) / 2).maximum(least)
+    least = _LEAST_RADIUS * rays.angle * distance.abs()
+    half_width = (width_across(boxes, rays.right[..., None, :]) / 2).maximum(least)
     return distance, (across / half_width) ** 2 + (above / (boxes[..., 5] / 2).maximum(least)) ** 2

@@ -1,0 +1,3 @@
+"""How far ahead a path reaches, as in UniAD and VAD."""
+
+STEPS, STEP_SECONDS = 6, 0.5
