@@ -6,6 +6,7 @@ import torch
 import transformers
 from helpers import small_vit, write_classes
 from PIL import Image
+from test_detection_layouts import each, write
 
 from vit_backbone import Classifier, InputError
 from vit_backbone.datasets.class_folders import read_class_folders
@@ -62,19 +63,54 @@ def test_fine_tuning_at_another_resolution(cli, tmp_path, tiny_weights):
     (other / "绿").rename(other / "a")
     shipped = ["classification/folder_vit-s.py", "run/epoch_5.pth", "--cfg-options", *options]
     assert "has the classes" in cli("test", *shipped, "--data", other, fails=True)
+    (other / "a").rename(other / "绿")
+    shutil.rmtree(other / "red {{x}}")  # so the folder's first class is the model's second
+    scored = other.rename(tmp_path / "test")
+    assert cli("test", *shipped, "--data", scored)["classes/accuracy"] == 1
     trained = ["--config", "run/folder_vit-s.py", "--checkpoint", "run/epoch_5.pth"]
     assert {row["labels"][0]["label"] for row in cli("predict", root / "绿", *trained)["images"]} == {"绿"}
 
 
 def test_splits_share_no_image(tmp_path):
     def paths(split):
-        return {path for path, _ in read_class_folders(tmp_path, split)[1]}
+        return {path for path, _ in read_class_folders(tmp_path, split).items}
 
     write_classes(tmp_path / "train")
     assert len(paths("train")) == 16 and len(paths("val")) == 4 and not paths("train") & paths("val")
     assert len(paths("all")) == 20
-    write_classes(tmp_path / "validation", 3)
-    assert len(paths("train")) == 20 and len(paths("val")) == 6 and paths("test") == paths("val")
+    write_classes(tmp_path / "validation", 3)  # its first class begins with the same three images
+    assert len(paths("train")) == 17 and len(paths("val")) == 6 and paths("test") == paths("val")
     shutil.copytree(tmp_path / "validation/绿", Path(tmp_path, "validation/blue"))
     with pytest.raises(InputError, match="blue is a class that training lacks"):
         paths("val")
+
+
+def test_any_split_name_subfolders_and_image_type(tmp_path):
+    files = ["Training/x/1.gif", "Training/x/more/2.ppm", "Training/y/3.jfif", "eval/y/4.jpg"]
+    write(tmp_path, dict.fromkeys(files) | {"runs/first/.lock": "", "Training/out/predictions.json": "{}"})
+    found = [read_class_folders(tmp_path, name).items for name in ("train", "val")]
+    assert sum(found, []) == [(tmp_path / name, label) for name, label in zip(files, "xxyy")]
+    vehicles = write(tmp_path / "vehicles", each("{}/1.jpg", ("bus", "train", "test_car")))
+    assert read_class_folders(vehicles, "train").classes == ["bus", "test_car", "train"]
+
+
+@pytest.mark.parametrize(
+    "files, message",
+    [
+        (("cat/1.jpg", "dog/1.jpg", "val/cat/1.jpg"), "cat lies beside val/"),
+        (("cat/1.jpg", "Cat/1.jpg"), "'Cat' and 'cat'"),
+        (("train/cat.1.jpg", "test/1.jpg"), "a folder of images for each class"),
+        (("test/cat/1.jpg", "test/dog/1.jpg"), "only for scoring"),
+        (("cat/1.jpg", "dog/1.jpg", "train.csv"), "train.csv is not read"),
+        (("cat/1.jpg", "dog/1.jpg", "fox/1.mp4"), "fox holds no images"),
+    ],
+)
+def test_class_folders_that_would_train_wrongly(files, message, tmp_path):
+    write(tmp_path, {name: None if name.endswith(".jpg") else "1.jpg" for name in files})
+    with pytest.raises(InputError, match=message):
+        read_class_folders(tmp_path, "train")
+
+
+def test_a_string_is_no_list_of_classes(cli, tmp_path):
+    command = "train", "classification/folder_vit-s.py", "--data", write_classes(tmp_path / "set")
+    assert "must be a list" in cli(*command, "--cfg-options", "model.classes='cat dog'", fails=True)

@@ -34,9 +34,8 @@ def test_voc_as_people_save_it(tmp_path):
     voc(tmp_path, "a b", [(1, "2.5", "1e1", 99), (5, 5, 5, 9)], mode="L")
     voc(tmp_path, "empty", [], size="<width>0</width><height>0</height>")
     (tmp_path / "ImageSets/Main").mkdir(parents=True)
-    for name in ("train", "val"):
-        (tmp_path / f"ImageSets/Main/{name}.txt").write_bytes(b"\xef\xbb\xbfa b\r\nempty.JPG\r\n\r\n")
-    split = read_split(tmp_path, "train")
+    (tmp_path / "ImageSets/Main/val.txt").write_bytes(b"\xef\xbb\xbfa b\r\nempty.JPG\r\n\r\n")
+    split = read_split(tmp_path, "val")
     assert split.classes == ["细胞"] and split.records[0].annotations[0].box == (0, 1.5, 9, 30)
     assert split.summary().endswith(
         "2 images, 1 boxes, 1 degenerate boxes dropped, 1 greyscale images, 1 images with no boxes"
@@ -82,7 +81,7 @@ def test_coco_classes_go_by_name_across_files(tmp_path):
     assert split.classes == read_split(tmp_path, "train").classes
     left, top, right, bottom = split.records[0].annotations[0].box
     assert read_image(split.records[0].path)[int(top) : int(bottom), int(left) : int(right), 0].min() == 255
-    del content["annotations"][0]["bbox"]
+    del content["annotations"][0]["bbox"], content["annotations"][0]["segmentation"]
     path.write_text(json.dumps(content))
     with pytest.raises(InputError, match="instances_val2017.json.*'bbox'"):
         read_split(tmp_path, "val")
@@ -116,7 +115,7 @@ def test_image_modes(tmp_path, mode):
     assert np.array_equal(read_image(tmp_path / "a.tiff"), np.dstack([grey] * 3))
 
 
-def test_a_val_list_alone_is_honoured_and_unlabelled_images_are_counted(tmp_path):
+def test_a_val_list_alone_is_honoured(tmp_path):
     for index in range(5):
         voc(tmp_path, index, [(1, 1, 9, 9)])
     (tmp_path / "Annotations/4.xml").unlink()
@@ -124,7 +123,6 @@ def test_a_val_list_alone_is_honoured_and_unlabelled_images_are_counted(tmp_path
     (tmp_path / "ImageSets/Main/val.txt").write_text("0\n2\n")
     train, val = read_split(tmp_path, "train"), read_split(tmp_path, "val")
     assert [[r.path.stem for r in split.records] for split in (train, val)] == [["1", "3"], ["0", "2"]]
-    assert "1 images of the folder left out" in train.summary()
 
 
 def test_a_folder_keeps_the_configs_wrappers_and_meta_keys(tmp_path):

@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 from vit_backbone import InputError
-from vit_backbone.datasets.class_folders import read_class_folders
 from vit_backbone.datasets.detection import coco, read_split
 from vit_backbone.datasets.images import read_image
 from vit_backbone.viz.canvas import colour_of
@@ -71,12 +70,15 @@ ALL = TRAIN + VAL
 IMAGES = each("images/{}.jpg", ALL)
 VOC = each("JPEGImages/{}.jpg", ALL) | each("Annotations/{}.xml", ALL, voc())
 COCO = IMAGES | {"train.json": coco_file(TRAIN), "val.json": coco_file(VAL)}
-ULTRALYTICS = by_folder("images/SPLIT/{}.jpg", "labels/SPLIT/{}.txt", YOLO) | {"data.yaml": "names: [cat]"}
+LISTED_VOC = VOC | lists("ImageSets/Main/Train.txt", "ImageSets/Main/Validation.txt")
+YOLO_FOLDERS = by_folder("images/SPLIT/{}.jpg", "labels/SPLIT/{}.txt", YOLO)
+ULTRALYTICS = YOLO_FOLDERS | {"data.yaml": "names: [cat]"}
+PAINTED = {"iscrowd": 1, "segmentation": {"size": [24, 32], "counts": [8 * 24 + 6, *[12] * 31, 6 + 8 * 24]}}
 LAYOUTS = {
     "CVAT COCO": by_folder(
         "images/SPLIT/{}.jpg", "annotations/instances_SPLIT.json", "", "Train", "Validation"
     ),
-    "CVAT VOC": VOC | lists("ImageSets/Main/Train.txt", "ImageSets/Main/Validation.txt"),
+    "CVAT VOC": LISTED_VOC,
     "CVAT YOLO": by_folder("obj_SPLIT_data/{}.jpg", "obj_SPLIT_data/{}.txt", YOLO, "Train", "Validation")
     | {"obj.names": "cat\r\n", "Train.txt": "\n".join(f"data/obj_Train_data/{s}.jpg" for s in TRAIN)},
     "Roboflow COCO": by_folder("SPLIT/{}.jpg", "SPLIT/_annotations.coco.json", "", val="valid"),
@@ -109,6 +111,26 @@ LAYOUTS = {
     "short names, float ids": IMAGES
     | {"trn.json": coco_file(TRAIN, category_id=1.0), "vali.json": coco_file(VAL)},
     "Ultralytics' predictions": ULTRALYTICS | each("runs/detect/val/labels/{}.txt", VAL, YOLO * 2),
+    "an empty bbox": COCO | {"val.json": coco_file(VAL, bbox=[], segmentation=[[8, 6, 24, 6, 24, 18]])},
+    "CVAT's brush": COCO | {"val.json": coco_file(VAL, bbox=[], attributes={}, **PAINTED)},
+    "CVAT's rotation": COCO | {"val.json": coco_file(VAL, bbox=[10, 4, 12, 16], attributes={"rotation": 90})},
+    "Roboflow's supercategory": IMAGES
+    | {"train.json": coco_file(TRAIN, names=("cat", "cat"), category_id=2)}
+    | {"val.json": coco_file(VAL, names=("cat", "cat"), category_id=2)},
+    "upper-case suffixes": by_folder("SPLIT/image_2/{}.PNG", "SPLIT/label_2/{}.TXT", KITTI),
+    "twin names": by_folder("cats_SPLIT/{}.jpg", "cats_SPLIT/{}.xml", voc()),
+    "inside training_data": by_folder("training_data/SPLIT/{}.jpg", "training_data/SPLIT/{}.xml", voc()),
+    "folders of other names": by_folder("SPLIT/photos/{}.jpg", "SPLIT/boxes/{}.xml", voc()),
+    "comments among the classes": YOLO_FOLDERS | {"classes.txt": "# ours\r\n#\r\ncat  # furry\r\n"},
+    "numbered classes": YOLO_FOLDERS | {"classes.txt": "0: cat"},
+    "the path key": {f"v2/{name}": text for name, text in YOLO_FOLDERS.items()}
+    | {f"v1/{name}": text and text * 2 for name, text in YOLO_FOLDERS.items()}
+    | {"data.yaml": "path: /home/me/v2\ntrain: images/train\nval: images/val\nnames: [cat]"},
+    "stale paths of another layout": ULTRALYTICS
+    | {"data.yaml": "path: gone\ntrain: /drive/train/images\nval: ../valid/images\nnames: [cat]"},
+    "a comparison inside": LISTED_VOC
+    | {"cmp/vit_seed0/boxes.gt.json": '{"images": [{"id": 1}], "annotations": [], "categories": []}'}
+    | {"cmp/vit_seed0/test/20250101_120000/vis_data/vis_image/a.png": None},
     "YOLO polygons": ULTRALYTICS | each("labels/val/{}.txt", VAL, "0 .25 .25 .75 .5 .5 .75"),
 }
 
@@ -120,7 +142,7 @@ def test_a_layout_gives_its_own_splits_and_no_warning(layout, tmp_path, cli):
         split = read_split(root, name)
         assert split.classes == ["cat"]
         found = {record.path.stem: [item.box for item in record.annotations] for record in split.records}
-        assert found == dict.fromkeys(stems, [BOX])
+        assert found == dict.fromkeys(stems, [pytest.approx(BOX)])
     report = cli("doctor", root)
     assert report["warnings"] == [] and report["splits"]["val"]["boxes_by_class"] == {"cat": 2}
 
@@ -142,33 +164,25 @@ def test_an_old_copy_of_the_labels_is_not_read(folder, suffix, text, tmp_path, c
     files |= each(f"{folder}_old/{{}}.{suffix}", ALL, text.replace("cat", "dog"))
     report = cli("doctor", write(tmp_path / "set", files))
     assert report["splits"]["train"]["boxes_by_class"] == {"cat": 3}
-    assert re.match(r"5 label files are not read.*_old/a\.", *report["warnings"])
+    assert re.match(r"5 files are left out.*_old/a\.", *report["warnings"])
 
 
-ROTATED = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"
 FLAGGED = {
-    "^1 label files have rotated boxes.*b.xml": VOC
-    | {f"Annotations/{stem}.xml": voc(more=ROTATED.format(by)) for stem, by in (("a", 0.0), ("b", 40.0))},
-    "Annotations/a.xml is read, and .*JPEGImages/a.xml is not": VOC | {"JPEGImages/a.xml": voc("dog")},
-    "2 label files are not read.*val_v1/d.txt": ULTRALYTICS | each("labels/val_v1/{}.txt", VAL, YOLO * 2),
-    "classes.txt numbers the classes otherwise": ULTRALYTICS | {"labels/val/classes.txt": "dog\ncat"},
-    "more/data.yaml numbers the classes otherwise": ULTRALYTICS | {"more/data.yaml": "names: [dog, cat]"},
-    "1 images have the same box twice.*a.jpg": ULTRALYTICS | {"labels/train/a.txt": YOLO * 2},
-    "1 boxes lie inside .* first pixel.*a.jpg": ULTRALYTICS | {"labels/train/a.txt": "0 .01 .01 .01 .01"},
-    "2 images are left out.*y.xml": LAYOUTS["CVAT VOC"] | each("Annotations/{}.xml", "yz", voc()),
+    "2 files are left out.*val_v1/d.txt": ULTRALYTICS | each("labels/val_v1/{}.txt", VAL, YOLO * 2),
+    "1 boxes are given twice.*a.jpg": ULTRALYTICS | {"labels/train/a.txt": YOLO * 2},
+    "2 files are left out.*y.xml": LISTED_VOC | each("Annotations/{}.xml", "yz", voc()),
     "test split cannot be used.*'annotations' is missing": COCO
-    | {"test.json": json.dumps(json.loads(coco_file(VAL)) | {"annotations": None})},
-    r"'cat' \(as in a.jpg\) and 'Cat' differ": COCO | {"train.json": coco_file(TRAIN, names=("cat", "Cat"))},
-    "no training boxes of 'dog'": LAYOUTS["CVAT VOC"] | {"Annotations/d.xml": voc("dog")},
-    "overlap: 1 of the 3 val .*a.jpg": COCO | {"val.json": coco_file("dea")},
-    "1 images are left out for having no labels.*z.jpg": COCO | {"images/z.jpg": None},
-    "1 images are left out for being in no split.*c.jpg": VOC | {"train.txt": "a\nb", "val.txt": "d\ne"},
+    | {"images/z.jpg": None, "test.json": json.dumps(json.loads(coco_file("z")) | {"annotations": None})},
+    "no training boxes of 'dog'": LISTED_VOC | {"Annotations/d.xml": voc("dog")},
+    "overlap: 1 train images.*a.jpg.*not trained on": COCO | {"val.json": coco_file("dea")},
+    "1 files are left out for having no labels.*z.jpg": COCO | {"images/z.jpg": None},
+    "1 files are left out for being in no split.*c.jpg": VOC | {"train.txt": "a\nb", "val.txt": "d\ne"},
     "1 images have no label file.*z.jpg": ULTRALYTICS | {"images/train/z.jpg": None},
-    "1 label files have no image.*d.txt": ULTRALYTICS | {"labels/train/d.txt": YOLO},
-    "1 boxes have no area.*a.jpg": LAYOUTS["CVAT VOC"] | {"Annotations/a.xml": voc(box=(25, 7, 9, 19))},
-    "x, y, width, height": COCO | {"train.json": coco_file(TRAIN, bbox=[20, 12, 30, 22])},
-    "listed more than once.*a.jpg": COCO | {"train.json": coco_file("abca")},
-    "old/b/more.json is not read": COCO | {"old/b/more.json": coco_file(VAL)},
+    "1 files are left out for having no image.*d.txt": ULTRALYTICS | {"labels/train/d.txt": YOLO},
+    "1 boxes have no area.*a.jpg": LISTED_VOC | {"Annotations/a.xml": voc(box=(9, 7, 9, 19))},
+    "1 boxes were drawn backwards.*a.jpg": LISTED_VOC | {"Annotations/a.xml": voc(box=(25, 7, 9, 19))},
+    "3 of 3 boxes reach far past": COCO | {"train.json": coco_file(TRAIN, bbox=[20, 12, 40, 22])},
+    "in no split.*old/b/more.json": COCO | {"old/b/more.json": coco_file(VAL)},
     "test split cannot be used.*'z.jpg'": COCO | {"test.json": coco_file("z")},
 }
 
@@ -187,14 +201,104 @@ REFUSED = {
     "marked crowd, difficult": VOC | each("Annotations/{}.xml", ALL, voc(more="<difficult>1</difficult>")),
     "None of its boxes covers": COCO | {"train.json": coco_file(TRAIN, bbox=[50, 50, 9, 9])},
     "annotation 1: its bbox is []": COCO | {"train.json": coco_file(TRAIN, bbox=[])},
-    "annotation 1: its class, 'dog'": COCO | {"val.json": coco_file(VAL, names=("dog",))},
+    "val.json has the class 'dog'": COCO | {"val.json": coco_file(VAL, names=("dog",))},
     "save it as UTF-8": VOC | {"Annotations/a.xml": '<?xml version="1.0" encoding="gb2312"?>' + voc()},
     "a.txt, line 1: 16 is not between": ULTRALYTICS | {"labels/train/a.txt": "0 16 12 16 12"},
     "the image 'a.jpg', which is not": LAYOUTS["FiftyOne"] | {"validation/labels.json": coco_file("a")},
     "Cannot read the image": COCO | {"images/a.jpg": "not an image"},
     "no labels for them": IMAGES,
-    "a.jpg is labelled twice": LAYOUTS["CVAT VOC"] | {"Annotations/xml/a.xml": voc("dog")},
+    "classes.txt has the line 'cat,dog'": YOLO_FOLDERS | {"classes.txt": "cat,dog"},
+    "classes.txt has the line '#pets'": YOLO_FOLDERS | {"classes.txt": "#pets\ncat"},
+    "`names` must be a list": YOLO_FOLDERS | {"data.yaml": "names: cat,dog"},
+    "`nc` is 3": YOLO_FOLDERS | {"data.yaml": "names: [cat]\nnc: 3"},
+    "`val` names images/gone": YOLO_FOLDERS | {"data.yaml": "train: images/train\nval: images/gone"},
+    "`train` names train.csv": VOC | {"data.yaml": "train: train.csv", "train.csv": "file\na.jpg"},
+    "train.csv seems to hold a split": VOC | {"train.csv": "file\na.jpg"},
+    "splits.json seems to hold a split": VOC | {"splits.json": '{"val": ["a"]}'},
+    "images/val seems to hold a split": {k: v for k, v in ULTRALYTICS.items() if "labels/val" not in k},
+    "`rename` has 'dgo'": VOC | {"data.yaml": "rename: {dgo: dog}"},
+    "`exclude` names gone": VOC | {"data.yaml": "exclude: [gone]"},
+    "`allow` takes": VOC | {"data.yaml": "allow: [everything]"},
+    "both describe a dataset": {f"{v}/{name}": text for v in "xy" for name, text in ULTRALYTICS.items()},
 }
+PLACES = each("{}.jpg", ("train/a", "train/b", "harbour/c", "val/d", "val/e"))
+PLACES |= {name.replace(".jpg", ".xml"): voc() for name in PLACES}
+# What the error says, the files, and the line of data.yaml that settles it.
+AMBIGUOUS = [
+    ("a.xml", ULTRALYTICS | {"images/train/a.xml": voc("dog")}, "format: yolo"),
+    ("'Cat'", LISTED_VOC | {"Annotations/d.xml": voc("Cat")}, "rename: {'Cat': 'cat'}"),
+    (
+        "'cat#2'",
+        COCO
+        | {"val.json": coco_file(VAL, names=["cat"] * 2, category_id=2)}
+        | {"train.json": coco_file(TRAIN, names=["cat"] * 2)},
+        "rename: {'cat#1': cat, 'cat#2': cat}",
+    ),
+    ("iscrowd", COCO | {"val.json": coco_file(VAL, **PAINTED)}, "crowd: learn"),
+    ("harbour/c.jpg", PLACES, "train: [train, harbour]"),
+    ("a.jpg is labelled twice", LISTED_VOC | {"JPEGImages/a.xml": voc("dog")}, "exclude: [JPEGImages/a.xml]"),
+    ("a.jpg or", LISTED_VOC | {"JPEGImages/a.png": None}, "exclude: [JPEGImages/a.png]"),
+    ("numbers the classes", ULTRALYTICS | {"labels/classes.txt": "dog"}, "exclude: ['*/classes.txt']"),
+    ("val/z.txt", ULTRALYTICS | {"labels/val/z.txt": YOLO, "images/train/z.jpg": None}, "exclude: ['*/z.*']"),
+    ("two versions", LISTED_VOC | {"ImageSets/Main/train2.txt": "a\nd"}, "train: ImageSets/Main/Train.txt"),
+    (
+        "my_test",
+        IMAGES | {"rest.json": coco_file(TRAIN), "my_test.json": coco_file(VAL)},
+        "val: my_test.json",
+    ),
+]
+
+
+@pytest.mark.parametrize("cause, files, line", AMBIGUOUS, ids=[row[0] for row in AMBIGUOUS])
+def test_an_open_question_stops_until_a_key_settles_it(cause, files, line, tmp_path):
+    with pytest.raises(InputError) as error:
+        read_split(write(tmp_path, files), "train")
+    assert all(word in str(error.value) for word in (cause, "data.yaml", line.split()[0]))
+    write(tmp_path, {"data.yaml": f"{files.get('data.yaml', '')}\n{line}"})
+    for name, stems in (("train", TRAIN), ("val", VAL)):
+        split = read_split(tmp_path, name)
+        found = {r.path.stem: [(item.box, item.ignore) for item in r.annotations] for r in split.records}
+        assert split.classes == ["cat"] and found == dict.fromkeys(stems, [(BOX, False)])
+
+
+@pytest.mark.parametrize(
+    "files, allowed, classes",
+    [
+        (VOC | {"Annotations/d.xml": voc("Cat")}, "similar-names", ["Cat", "cat"]),
+        (VOC | {"train.txt": "a\nb", "val.txt": "a\nb"}, "overlap", ["cat"]),
+        (COCO | {"train.json": coco_file(TRAIN, bbox=[20, 12, 30, 22])}, "overhang", ["cat"]),
+    ],
+)
+def test_a_user_who_means_it_can_say_so(files, allowed, classes, tmp_path):
+    with pytest.raises(InputError, match=f"allow: .{allowed}"):
+        read_split(write(tmp_path, files), "train")
+    assert read_split(write(tmp_path, {"data.yaml": f"allow: [{allowed}]"}), "train").classes == classes
+
+
+def test_a_data_yaml_elsewhere_serves_a_folder_that_cannot_be_written(tmp_path, cli):
+    write(tmp_path / "set", LISTED_VOC)
+    write(tmp_path, {"mine/pets.yaml": f"path: {tmp_path / 'set'}\nrename: {{cat: pet}}"})
+    assert cli("doctor", "mine/pets.yaml")["splits"]["val"]["boxes_by_class"] == {"pet": 2}
+
+
+def test_nc_counts_classes_that_have_no_box_yet(tmp_path):
+    assert read_split(write(tmp_path, YOLO_FOLDERS | {"data.yaml": "nc: 3"}), "val").classes == list("012")
+
+
+@pytest.mark.parametrize("given", ["set", "set/test"])
+def test_a_lone_test_folder_is_scored_whole_and_not_trained_on(given, tmp_path, cli):
+    write(tmp_path / "set/test", VOC)
+    assert {name: own["images"] for name, own in cli("doctor", given)["splits"].items()} == {"test": 5}
+    assert "`train: .`" in cli("train", "bccd/overfit_r50.py", "--data", given, fails=True)
+    write(tmp_path / given, {"data.yaml": "train: ."})
+    assert len(read_split(tmp_path / given, "train").records) == 4
+
+
+def test_what_is_scored_is_not_trained_on(tmp_path):
+    shutil.copy(
+        write(tmp_path, COCO | {"val.json": coco_file("dea")}) / "images/b.jpg", tmp_path / "images/d.jpg"
+    )
+    assert [record.path.stem for record in read_split(tmp_path, "train").records] == ["c"]
 
 
 @pytest.mark.parametrize("message", REFUSED)
@@ -203,9 +307,8 @@ def test_doctor_refuses(message, tmp_path, cli):
     assert not Path("samples.png").exists()
 
 
-@pytest.mark.parametrize("name", ["train.json", "data.yaml"])
-def test_doctor_asks_for_the_folder_of_a_label_file(name, tmp_path, cli):
-    assert "Give the folder" in cli("doctor", write(tmp_path / "set", COCO | ULTRALYTICS) / name, fails=True)
+def test_doctor_asks_for_the_folder_of_a_label_file(tmp_path, cli):
+    assert "Give the folder" in cli("doctor", write(tmp_path / "set", COCO) / "train.json", fails=True)
 
 
 def test_train_refuses_data_with_nothing_to_learn(tmp_path, cli):
@@ -218,10 +321,11 @@ def test_doctor_counts_draws_and_can_run_inside_the_folder(tmp_path, cli):
     write(tmp_path, {"train.txt": "a\nb\nc", "val.txt": "d\ne"})
     shutil.copy("a.jpg", "d.jpg")
     report = cli("doctor", ".")
-    assert report == cli("doctor", ".") and report["classes"] == ["cat"] and report["left_out"] == {}
+    assert report == cli("doctor", ".") and report["classes"] == ["cat"]
+    assert report["left_out"] == {"being scored too": ["a.jpg"]}
     assert (report["overlap"], report["copies"]) == ({"train and val": 0}, {"train and val": 1})
     train = report["splits"]["train"]
-    assert train["images"] == 3 and train["box_sizes"] == {"small": 3, "medium": 0, "large": 0}
+    assert train["images"] == 2 and train["box_sizes"] == {"small": 2, "medium": 0, "large": 0}
 
     assert tuple(read_image("samples.png")[20 + 150, 100]) == colour_of("cat")  # the box's left edge
     Path("b.jpg").write_bytes(Path("b.jpg").read_bytes()[:-200])
@@ -238,7 +342,7 @@ def test_a_run_parses_each_coco_file_once_and_logs_each_warning_once(tmp_path, m
     monkeypatch.setattr(folder_dataset, "print_log", lambda text, *_: logged.append(text))
     root = str(write(tmp_path, COCO | {"val.json": coco_file("dea"), "images/z.jpg": None}))
     folder_dataset.use_folder(configs.load_config("bccd/overfit_r50.py"), root)
-    assert [len(folder_dataset.DetectionFolder(root, name)) for name in ("train", "val", "test")] == [3, 3, 3]
+    assert [len(folder_dataset.DetectionFolder(root, name)) for name in ("train", "val", "test")] == [2, 3, 3]
     assert parsed == ["train.json", "val.json"]
     assert [sum(word in text for text in logged) for word in ("overlap", "z.jpg")] == [1, 1]
 
@@ -250,14 +354,3 @@ def test_real_folders(data, name, images, boxes):
     assert tuple(len(split.records) for split in splits) == images
     assert sum(split.counts["boxes"] for split in splits) == boxes
     assert boxes == sum(not line.startswith("DontCare") for line in lines if line.strip())
-
-
-def test_class_folders_take_any_split_name_and_subfolders(tmp_path):
-    write(tmp_path, each("Training/{}/1.jpg", "xy") | {"Training/x/more/2.jpg": None, "eval/y/3.jpg": None})
-    found = {name: read_class_folders(tmp_path, name)[1] for name in ("train", "val")}
-    assert [(path.stem, label) for path, label in found["train"]] == [("1", 0), ("2", 0), ("1", 1)]
-    assert found["val"] == [(tmp_path / "eval/y/3.jpg", 1)]
-    vehicles = write(tmp_path / "vehicles", each("{}/1.jpg", ("bus", "train")))
-    assert read_class_folders(vehicles, "all")[0] == ["bus", "train"]
-    with pytest.raises(InputError, match="vehicles lies beside"):
-        read_class_folders(tmp_path, "train")

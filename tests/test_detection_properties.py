@@ -1,7 +1,9 @@
 """The 2D readers on generated input. VIT_BACKBONE_FUZZ_EXAMPLES makes a longer fuzzing run of these."""
 
+import itertools
 import json
 import os
+import random
 import tempfile
 from pathlib import Path
 
@@ -12,14 +14,14 @@ from hypothesis import strategies as st
 from test_detection_layouts import ALL, KITTI, LAYOUTS, VAL, coco_file, each, lists, voc, write
 
 from vit_backbone import InputError
-from vit_backbone.datasets.detection.checks import check_learnable, find_warnings, shared_images
+from vit_backbone.datasets.detection.checks import check_learnable, find_warnings
 from vit_backbone.datasets.detection.dataset import open_dataset
 
 many = settings(max_examples=int(os.environ.get("VIT_BACKBONE_FUZZ_EXAMPLES", 25)))
 spans = [st.lists(st.integers(0, side), min_size=2, max_size=2, unique=True).map(sorted) for side in (32, 24)]
 boxes = st.tuples(*spans).map(lambda xy: (xy[0][0], xy[1][0], xy[0][1], xy[1][1]))
 CLASSES = ["cat", "no", "细胞", "traffic light"]
-objects = st.lists(st.tuples(st.sampled_from(CLASSES), boxes), min_size=1, max_size=3)
+objects = st.lists(st.tuples(st.sampled_from(CLASSES), boxes), min_size=1, max_size=3, unique=True)
 
 
 def as_coco(images):
@@ -66,8 +68,6 @@ def as_kitti(images):
     newline=st.sampled_from(["\n", "\r\n"]),
 )
 def test_every_box_comes_back_in_exactly_one_split(save, images, encoding, newline):
-    # A folder in which most boxes lie in the corner pixel is refused.
-    images = {stem: own + [("cat", (8, 6, 24, 18))] * len(own) for stem, own in images.items()}
     files = {name: text.replace("\n", newline).encode(encoding) for name, text in save(images).items()}
     with tempfile.TemporaryDirectory() as folder:
         dataset = open_dataset(write(Path(folder), files | each("images/{}.png", images)))
@@ -79,16 +79,94 @@ def test_every_box_comes_back_in_exactly_one_split(save, images, encoding, newli
         np.testing.assert_allclose([item.box for item in record.annotations], wanted, atol=1e-9)
 
 
+PLAIN = ["day", "night", "harbour", "clip 01", "clip 02", "2024-05-01", "Straße", "cam_2", "road.north"]
+TRICKY = ["train_station", "test_track", "dev kit", "freight-train", "eval_room", "data", "Day", "clip_01"]
+# Where a format keeps an image and its labels. SPLIT and PLACE are folders that may be absent.
+ARRANGEMENTS = [
+    (as_yolo, "images/SPLIT/PLACE", "labels/SPLIT/PLACE"),
+    (as_yolo, "PLACE/SPLIT/images", "PLACE/SPLIT/labels"),
+    (as_yolo, "SPLIT/PLACE", "SPLIT/PLACE"),
+    (as_voc, "JPEGImages/SPLIT/PLACE", "Annotations/SPLIT/PLACE"),
+    (as_voc, "SPLIT/PLACE/photos", "SPLIT/PLACE/boxes"),
+    (as_kitti, "SPLIT/PLACE/image_2", "SPLIT/PLACE/label_2"),
+    (as_coco, "SPLIT/PLACE", "SPLIT/PLACE"),
+    (as_coco, "SPLIT/PLACE/images", "SPLIT/PLACE/annotations"),
+]
+
+
+def random_dataset(rng, save, image_folder, label_folder, places):
+    """The files, and each image's split and box. Frames are numbered alike in every folder."""
+    stated_by = rng.choice(["nothing", "folders", "lists", "data.yaml"])
+    names = {"folders": [rng.choice(["train", "Training"]), rng.choice(["valid", "val2017"])]}
+    names["data.yaml"] = ["fit", "check"]
+    files, truth, folders = {}, {}, {"train": [], "val": []}
+    for place, (index, split) in itertools.product(places, enumerate(folders)):
+        own = names[stated_by][index] if stated_by in names else "."
+        at, beside = (
+            Path(f.replace("SPLIT", own).replace("PLACE", place)) for f in (image_folder, label_folder)
+        )
+        frames = range(2) if stated_by in names else range(2 * index, 2 * index + 2)
+        images = {
+            f"{n:03}": [(rng.choice(CLASSES), (n, rng.randrange(9), 20, rng.randrange(12, 24)))]
+            for n in frames
+        }
+        for name, text in save(images).items():
+            files[
+                "data.yaml"
+                if name == "data.yaml"
+                else f"{beside}/{f'{index}' * (save is as_coco)}{Path(name).name}"
+            ] = text
+        truth |= {
+            f"{at}/{stem}.png": (None if stated_by == "nothing" else split, box)
+            for stem, box in images.items()
+        }
+        folders[split].append(str(at))
+    for split in folders if stated_by == "lists" else ():
+        start = rng.choice(["", "./", "C:/Users/me/set/"])
+        files[f"{split}.txt"] = "\n".join(start + path for path in truth if truth[path][0] == split)
+    for split in folders if stated_by == "data.yaml" else ():
+        files["data.yaml"] = (
+            files.get("data.yaml", "") + f"{split}: {json.dumps(folders[split], ensure_ascii=False)}\n"
+        )
+    return files | dict.fromkeys(truth), truth
+
+
+@pytest.mark.parametrize("arrangement", ARRANGEMENTS, ids=lambda row: f"{row[0].__name__} {row[2]}")
+def test_any_ordinary_names_give_the_same_boxes_or_an_error(arrangement, tmp_path):
+    for seed in range(many.max_examples):
+        rng, is_plain = random.Random(f"{seed} {arrangement[1:]}"), seed % 2 == 0
+        places = rng.sample(PLAIN if is_plain else PLAIN + 2 * TRICKY, rng.randint(1, 3))
+        files, truth = random_dataset(rng, *arrangement, list(dict.fromkeys(places)))
+        if not is_plain and rng.random() < 0.5:  # its labels must go to no other image
+            del files[lost := rng.choice(sorted(truth))], truth[lost]
+        root = write(tmp_path / f"set{seed}", files)
+        try:
+            dataset = open_dataset(root)
+            found = [(name, record) for name in ("train", "val") for record in dataset.split(name).records]
+        except InputError as error:
+            assert not is_plain and str(root) in str(error), (seed, error)
+            continue
+        assert sorted(record.path for _, record in found) == sorted(root / name for name in truth), seed
+        for name, record in found:
+            split, [(label, box)] = truth[record.path.relative_to(root).as_posix()]
+            assert [(dataset.classes[i.label], i.box) for i in record.annotations] == [
+                (label, pytest.approx(box))
+            ]
+            assert name == split or (
+                split is None and len(dataset.split("val").records) == max(len(truth) // 5, 1)
+            )
+
+
 def read_or_refuse(files):
     with tempfile.TemporaryDirectory() as folder:
         try:
             dataset = open_dataset(write(Path(folder), files))
             splits = {name: dataset.split(name) for name in dataset.groups}
-            check_learnable(splits["train"])
+            check_learnable(dataset.split("train"))
         except InputError as error:
             assert folder in str(error)
             return
-        find_warnings(dataset, splits, shared_images(splits))
+        list(find_warnings(dataset, splits))
     for record in (record for split in splits.values() for record in split.records):
         for item in record.annotations:
             assert (

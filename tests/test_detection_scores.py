@@ -9,6 +9,7 @@ from helpers import write_coco
 from mmengine.registry import DATASETS, METRICS
 from PIL import Image
 
+from vit_backbone import InputError
 from vit_backbone.engine.configs import load_config
 from vit_backbone.engine.folder_dataset import use_folder
 
@@ -145,3 +146,43 @@ def test_an_anchor_in_a_dontcare_region_is_not_background(kitti):
     assigned = assigner.assign(InstanceData(priors=anchors), truth.gt_instances, truth.ignored_instances)
     assert assigned.gt_inds.tolist() == [1, 2, 0, -1]
     assert cfg.model.bbox_head.num_classes == 2 and sample["inputs"].min() == 255
+
+
+@pytest.fixture
+def crowded(tmp_path):
+    """250 objects in each image."""
+    lines = [f"0 {(x + 0.5) / 25} {(y + 0.5) / 10} 0.03 0.03" for x in range(25) for y in range(10)]
+    for stem in "ab":
+        Image.new("RGB", (500, 400)).save(tmp_path / f"{stem}.png")
+        (tmp_path / f"{stem}.txt").write_text("\n".join(lines))
+    return tmp_path
+
+
+def test_perfect_boxes_score_1_however_many_there_are(crowded):
+    def found(image):
+        return [[*item["bbox"], 0.9, 0] for item in image["instances"]]
+
+    scores = score(crowded, found)
+    assert [scores[f"coco/{key}"] for key in ("bbox_mAP", "bbox_mAP_50", "0_precision")] == [1, 1, 1]
+    assert score(crowded, found, proposal_nums=(1, 10, 100))["coco/bbox_mAP"] == pytest.approx(0.4, abs=0.01)
+
+
+def test_a_detector_may_give_as_many_boxes_as_an_image_has(crowded):
+    use_folder(cfg := load_config("bccd/faster-rcnn_r50.py"), str(crowded))
+    assert cfg.model.test_cfg.rcnn.max_per_img == 500
+    detr = "mmdet::detr/detr_r50_8xb2-150e_coco.py"
+    with pytest.raises(InputError, match="model.num_queries"):
+        use_folder(load_config(detr), str(crowded))
+    use_folder(cfg := load_config(detr, ["model.num_queries=300"]), str(crowded))
+    assert cfg.model.test_cfg.max_per_img == 300
+    (crowded / "data.yaml").write_text("allow: [box-limit]")
+    use_folder(cfg := load_config(detr), str(crowded))
+    assert cfg.model.test_cfg.max_per_img == 100
+
+
+def test_labels_follow_the_trained_order_by_name(kitti):
+    trained = ["Van", "Person_sitting", "Car"]
+    use_folder(cfg := load_config(RETINANET), str(kitti), trained)
+    instances = DATASETS.build({**cfg.test_dataloader.dataset, "pipeline": []}).get_data_info(0)["instances"]
+    assert [item["bbox_label"] for item in instances if not item["ignore_flag"]] == [2, 1]
+    assert cfg.model.bbox_head.num_classes == 3

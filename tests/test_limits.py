@@ -14,8 +14,8 @@ from vit_backbone import limits
 CAPPED = """
 import json, re, resource, sys, torch
 from vit_backbone import *
-from vit_backbone.data.detection import read_split
-from vit_backbone.data.images import read_image
+from vit_backbone.datasets.detection import read_split
+from vit_backbone.datasets.images import read_image
 
 def small(**fields):
     return ViT(ViTSpec(width=8, depth=1, heads=1, mlp_width=8, patch=8).changed(**fields))
@@ -45,7 +45,7 @@ CASES = {
     "load_frame('large.yaml')": "Bytes in large.yaml",
     "load_frame('large.json')": "Bytes in large.json",
     "load_frame('large.pkl')": "Bytes in large.pkl",
-    "read_split('.', 'train')": "Bytes in large.xml",
+    "read_split('voc', 'train')": "Bytes in voc/large.xml",
 }
 
 
@@ -70,6 +70,8 @@ def test_refusals_fit_in_256_megabytes(tmp_path):
     for suffix, size in sizes.items():
         with (tmp_path / f"large.{suffix}").open("wb") as file:
             file.truncate(size + 1)  # sparse, so it takes no disk
+    (tmp_path / "voc").mkdir()
+    (tmp_path / "large.xml").rename(tmp_path / "voc/large.xml")
     command = [sys.executable, "-c", CAPPED, json.dumps(list(CASES))]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]

@@ -14,18 +14,9 @@ from ..vit.spec import ViTSpec
 from . import options
 
 
-class _Default(str):
-    """A value that the user did not type."""
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", nargs="?", help=f"a folder of labelled images, {options.FRAME_HELP}")
-    parser.add_argument(
-        "-o",
-        "--output",
-        default=_Default("calibration.png"),
-        help="the picture for PATH (%(default)s, or samples.png for 2D labels)",
-    )
+    parser.add_argument("path", nargs="?", help=f"labelled images, a token folder, {options.FRAME_HELP}")
+    parser.add_argument("-o", "--output", help="the picture (calibration.png, or samples.png for 2D labels)")
     options.add_frame(parser)
 
 
@@ -45,10 +36,12 @@ def _installation() -> dict[str, Any]:
 def _dataset(args: argparse.Namespace) -> dict[str, Any]:
     from ..viz.inspection import inspect_data
 
-    output = None if isinstance(args.output, _Default) else args.output
-    report = inspect_data(Path(args.path).expanduser(), output, args.frame or 0, args.split, args.box_layout)
+    path = Path(args.path).expanduser()
+    report = inspect_data(path, args.output, args.frame or 0, args.split, args.box_layout)
     if "cameras" in report:
         _print_frames(report)
+    if "tokens" in report:
+        print("Tokens of {weights}, blocks {blocks}, speed {speed}.".format(**report["tokens"]))
     if "splits" in report:
         _print_splits(report)
     for warning in report["warnings"]:

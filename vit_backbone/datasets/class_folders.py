@@ -1,62 +1,119 @@
 """Classification datasets: a folder for each class."""
 
+import itertools
+import os
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import InputError
-from .detection.records import hold_out
-from .images import SUFFIXES, find_images
-from .split_names import split_called
+from .holdout import held_out, scored_images, shared_images
+from .images import find_images
+from .split_names import split_called, splits_among
 
-_FALLBACKS = {"train": ("train",), "val": ("val",), "test": ("test", "val"), "all": ()}
+SPLITS = ("train", "val", "test", "all")
+_OUR_FILES = {".lock", "vis_data", "predictions.json", "tokens.json"}  # in a folder that a command wrote
+_LISTS = (".txt", ".csv", ".tsv", ".json")
+_Images = dict[str, list[Path]]  # by class
 
 
-def _folders(root: Path) -> dict[str, Path]:
-    return {p.name: p for p in sorted(root.iterdir()) if p.is_dir() and not p.name.startswith((".", "__"))}
+class ClassSplit(NamedTuple):
+    classes: list[str]  # those of the training split, if there is one
+    items: list[tuple[Path, str]]  # each image with its class
+    notes: list[str]  # on the images that are held out or left out
 
 
-def _split_folders(top: Path) -> dict[str, Path]:
-    """Empty if the classes lie at the top. One of them may be called `train`, if it holds images itself."""
-    folders = _folders(top).values()
-    named = [split_called(path.name) for path in folders]
-    if not any(name == "train" and (all(named) or _folders(path)) for name, path in zip(named, folders)):
-        return {}
-    splits: dict[str, Path] = {}
-    for path in folders:
-        if (name := split_called(path.name)) not in ("train", "val", "test"):
-            raise InputError(f"{path} lies beside train/, and is not val/ or test/. Rename or move it.")
-        if splits.setdefault(name, path) != path:
-            raise InputError(f"{splits[name]} and {path} are both the {name} split. Keep one.")
+def check_class_list(classes: object, key: str) -> None:
+    """A string would pass for a list of letters."""
+    if isinstance(classes, str):
+        raise InputError(f"{key} must be a list of names, such as ['cat', 'dog'], not the text {classes!r}.")
+
+
+def _subfolders(folder: Path, images: list[Path]) -> _Images:
+    """A folder's images by subfolder. Those that lie in the folder itself are under ""."""
+    found: _Images = {}
+    for path in images:
+        parts = path.parts[len(folder.parts) :]
+        found.setdefault(parts[0] if len(parts) > 1 else "", []).append(path)
+    return dict(sorted(found.items()))
+
+
+def _read_splits(top: Path) -> dict[str, tuple[Path, _Images]]:
+    """A folder called `train` is a class if it holds its images itself, and others have other names."""
+    folders = _subfolders(top, find_images(top))
+    named = splits_among(folders)
+    inner = {name: _subfolders(top / name, folders[name]) for name in named}
+    only_splits = named and not set(folders) - {"", *named}
+    if not only_splits and not any(set(classes) - {""} for classes in inner.values()):
+        own = split_called(os.path.basename(os.path.abspath(top)))
+        return {own if own in ("val", "test") else "train": (top, folders)}
+    splits: dict[str, tuple[Path, _Images]] = {}
+    for name in filter(None, folders):
+        if named.get(name) not in SPLITS:
+            raise InputError(
+                f"{top / name} lies beside {next(iter(named))}/, and is not train/, val/ or test/. Put the "
+                "classes inside those folders, or rename the folder that is no split."
+            )
+        if (other := splits.setdefault(named[name], (top / name, inner[name]))[0]) != top / name:
+            raise InputError(f"{other} and {top / name} are both the {named[name]} split. Keep one.")
     return splits
 
 
-def read_class_folders(root: str, split: str) -> tuple[list[str], list[tuple[Path, int]], bool]:
-    """The class names, a split's images with their labels, and whether a fifth is held out."""
+def _hold_out(folder: Path, images: _Images) -> tuple[_Images, _Images]:
+    """Training and validation images. A class's only image is trained on."""
+    train, val = {}, {}
+    for name, paths in images.items():
+        keys = [path.relative_to(folder / name).as_posix() for path in paths]
+        held = held_out(keys) if len(keys) > 1 else set()
+        train[name] = [path for key, path in zip(keys, paths) if key not in held]
+        val[name] = [path for key, path in zip(keys, paths) if key in held]
+    return train, val
+
+
+def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None:
+    folder, classes = folders["train"][0], sorted(folders["train"][1], key=str.casefold)
+    for path in sorted(folder.glob("[!._@]*")):
+        unused = path.is_dir() and path.name not in (*classes, "work_dirs")
+        if unused and _OUR_FILES.isdisjoint(inside.name for inside in path.rglob("*")):
+            raise InputError(f"{path} holds no images. Add some, or remove the folder.")
+    if len(classes) < 2:
+        raise InputError(f"{folder} must hold a folder of images for each class, two or more.")
+    for name, other in itertools.pairwise(classes):
+        if name.casefold() == other.casefold():
+            raise InputError(
+                f"{folder} has the classes {name!r} and {other!r}. Merge the folders, or if they are two "
+                "classes, give them names that differ by more than case."
+            )
+    if "val" in folders and (unknown := folders["val"][1].keys() - set(classes)):
+        raise InputError(f"{folders['val'][0] / min(unknown)} is a class that training lacks. Rename it.")
+    lists = [p for p in top.glob("*.*") if p.suffix.lower() in _LISTS and split_called(p.stem)]
+    if lists and folder == top:
+        raise InputError(f"{lists[0]} is not read. Sort the images into train/ and val/, or remove it.")
+
+
+def read_class_folders(root: str | Path, split: str) -> ClassSplit:
+    """Without a test split, "test" is the validation split. "all" is every image that has a class."""
     if not (top := Path(root).expanduser()).is_dir():
         raise InputError(f"The dataset folder {top} does not exist. Give yours with --data FOLDER.")
-    if split not in _FALLBACKS:
-        raise InputError(f"split must be one of {', '.join(_FALLBACKS)}, not {split!r}.")
-    splits = _split_folders(top)
-    training = _folders(splits.get("train", top))
-    classes = list(training)
-    if len(classes) < 2:
-        raise InputError(
-            f"{splits.get('train', top)} must hold a folder of images for each class, two or more."
-        )
-    split_folder = next((splits[name] for name in _FALLBACKS[split] if name in splits), None)
-    held_out = split != "all" and (split_folder is None or (split == "train" and "val" not in splits))
-    items = []
-    for name, folder in (training if split_folder is None else _folders(split_folder)).items():
-        if name not in classes:
-            raise InputError(
-                f"{folder} is a class that training lacks. Rename it to one of {classes}, or remove it."
-            )
-        paths = {
-            p.relative_to(folder).as_posix(): p for p in find_images(folder) if p.suffix.lower() in SUFFIXES
-        }
-        if not paths and name in training and folder == training[name]:
-            raise InputError(f"{folder} holds no images. Add some, or remove the folder.")
-        kept = hold_out(list(paths), split) if held_out else paths.keys()
-        items += [(path, classes.index(name)) for key, path in paths.items() if key in kept]
-    if not items:
-        raise InputError(f"The {split} split of {top} has no images.")
-    return classes, items, held_out
+    if split not in SPLITS:
+        raise InputError(f"split must be one of {', '.join(SPLITS)}, not {split!r}.")
+    folders, notes = _read_splits(top), []
+    splits = {name: folders[name][1] for name in SPLITS if name in folders}
+    if loose := [path for images in splits.values() for path in images.pop("", ())]:
+        notes.append(f"{len(loose)} images are in no class's folder and are left out, such as {loose[0]}.")
+    if split == "train" and "train" not in splits:
+        raise InputError(f"By its folders' names, {top} is only for scoring. To train, call one train/.")
+    if "train" in splits and split != "all":
+        _check_training(top, folders)
+        if "val" not in splits:
+            splits["train"], splits["val"] = _hold_out(*folders["train"])
+            notes.append("A fifth of each class is held out; to score a whole folder, use split=all.")
+    items = {name: [(p, key) for key, paths in own.items() for p in paths] for name, own in splits.items()}
+    chosen = sum(items.values(), []) if split == "all" else items.get(split, items.get("val", []))
+    if split == "train":
+        scored = set(scored_images(shared_images({name: [p for p, _ in own] for name, own in items.items()})))
+        if scored:
+            chosen = [item for item in chosen if item[0] not in scored]
+            notes.append(f"{len(scored)} copies of scored images are left out, such as {min(scored)}.")
+    if not chosen:
+        raise InputError(" ".join([f"The {split} split of {top} has no images.", *notes]))
+    return ClassSplit(list(next(iter(splits.values()))), chosen, notes)

@@ -12,7 +12,7 @@ from mmengine.model import BaseDataPreprocessor, BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import Tensor
 
-from ..datasets.class_folders import read_class_folders
+from ..datasets.class_folders import check_class_list, read_class_folders
 from ..datasets.images import read_image
 from ..errors import InputError
 from ..models.backbones.vit_backbone import build_vit
@@ -30,15 +30,14 @@ class ClassFolders(torch.utils.data.Dataset):
     def __init__(
         self, root: str, split: str, flip: bool = False, classes: Sequence[str] | None = None
     ) -> None:
-        found, items, held_out = read_class_folders(root, split)
-        classes = list(classes or found)
-        if not set(found) <= set(classes):
-            raise InputError(f"{root} has the classes {found}, and the model only {classes}. Rename them.")
-        self.items = [(path, classes.index(found[label])) for path, label in items]
-        note = (
-            ". A fifth of each class is held out; to score a whole folder, use split=all" if held_out else ""
-        )
-        print_log(f"{root} {split}: {len(self.items)} images{note}", "current")
+        check_class_list(classes, "classes")
+        found = read_class_folders(root, split)
+        classes = list(classes or found.classes)
+        labels = {name: label for label, name in enumerate(classes)}
+        if unknown := sorted({name for _, name in found.items} - labels.keys()):
+            raise InputError(f"{root} has the classes {unknown}, and the model only {classes}. Rename them.")
+        self.items = [(path, labels[name]) for path, name in found.items]
+        print_log(" ".join([f"{root} {split}: {len(self.items)} images.", *found.notes]), "current")
         self.metainfo, self.flip = {"classes": classes}, flip
 
     def __len__(self) -> int:
@@ -73,6 +72,7 @@ class ViTClassifier(BaseModel):
         data_preprocessor: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(data_preprocessor or HostImages())
+        check_class_list(classes, "model.classes")
         self.classifier = Classifier(
             build_vit(pretrained, vit, frozen_blocks, with_cp, pooled=True), classes, pre_logits, image_size
         )
@@ -104,11 +104,12 @@ def use_class_folders(cfg: Config, root: str, trained: list[str] | None) -> None
     """Point a classification config at a folder. Any `trained` classes keep their order."""
     for dataset in _class_folders(cfg):
         dataset["root"] = root
-    use_trained_classes(cfg, trained or cfg.model.get("classes") or read_class_folders(root, "train")[0])
+    use_trained_classes(cfg, trained or cfg.model.get("classes") or read_class_folders(root, "train").classes)
 
 
 def use_trained_classes(cfg: Config, classes: Sequence[str] | None) -> None:
     """Give the model these classes, and number the labels of each `ClassFolders` as they do, by name."""
+    check_class_list(classes, "model.classes")
     if classes:
         cfg.model.classes = list(classes)
         for dataset in _class_folders(cfg):

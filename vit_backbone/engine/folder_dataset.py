@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,16 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS, METRICS
 
-from ..datasets.detection.checks import check_learnable, find_warnings, shared_images
+from ..datasets.class_folders import check_class_list
+from ..datasets.detection.checks import check_learnable, find_warnings
 from ..datasets.detection.dataset import Dataset, open_dataset
 from ..datasets.detection.records import EVERY_CLASS, Annotation
 from ..datasets.images import read_image
 from ..errors import InputError
-from .configs import kind, walk
+from .configs import dotted, kind, walk
 
 _ASSIGNERS_THAT_IGNORE = ("MaxIoUAssigner", "ApproxMaxIoUAssigner", "ATSSAssigner")
+_SCORED_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances")
 
 
 def _with_our_reader(step: Any) -> Any:
@@ -43,6 +44,7 @@ class DetectionFolder(BaseDataset):
         self, root: str, split: str, limit: int | None = None, pipeline: Sequence = (), **kwargs: Any
     ) -> None:
         self.root, self.split, self.limit = root, split, limit
+        check_class_list((kwargs.get("metainfo") or {}).get("classes"), "metainfo.classes")
         super().__init__(pipeline=[_with_our_reader(step) for step in pipeline], **kwargs)
 
     def load_data_list(self) -> list[dict]:
@@ -51,14 +53,19 @@ class DetectionFolder(BaseDataset):
         print_log(split.summary(), "current")
         if self.split == "train" and not self.test_mode:
             check_learnable(split)
-        _log_warnings(dataset, self.split)
+        for warning in find_warnings(dataset, {self.split: split}):
+            if warning not in dataset.reported:
+                dataset.reported.add(warning)
+                print_log(warning, "current", logging.WARNING)
         expected = self._metainfo.setdefault("classes", tuple(split.classes))
-        if unknown := sorted(set(split.classes) - set(expected)):
+        used = {item.label for record in split.records for item in (*record.annotations, *record.degenerate)}
+        if unknown := [name for i, name in enumerate(split.classes) if i in used and name not in expected]:
             raise InputError(
                 f"{self.root} has the classes {unknown}, but the config knows only {list(expected)}. "
-                "Train with --data FOLDER, and test with the config written to the work folder."
+                f"Train with --data FOLDER, or {dataset.settings.advice('rename: {THEIRS: OURS}')}."
             )
-        labels = [list(expected).index(name) for name in split.classes]
+        labels = {i: [list(expected).index(name)] for i, name in enumerate(split.classes) if i in used}
+        labels[EVERY_CLASS] = list(range(len(expected)))
         as_coco = split.category_ids is not None
         if split.category_ids:
             self._metainfo["category_ids"] = split.category_ids
@@ -78,20 +85,7 @@ class DetectionFolder(BaseDataset):
         ]
 
 
-def _log_warnings(dataset: Dataset, name: str) -> None:
-    """A split that is scored is also compared with the training split. Each warning is logged once."""
-    name = name if name in dataset.groups else "val"
-    splits = {}
-    with suppress(InputError):  # scoring does not need the training images
-        splits["train"] = dataset.split("train")
-    splits[name] = dataset.split(name)
-    for warning in find_warnings(dataset, splits, shared_images(splits)):
-        if warning not in dataset.reported:
-            dataset.reported.add(warning)
-            print_log(warning, "current", logging.WARNING)
-
-
-def _instances(annotations: Sequence[Annotation], labels: list[int], as_coco: bool) -> list[dict]:
+def _instances(annotations: Sequence[Annotation], labels: dict[int, list[int]], as_coco: bool) -> list[dict]:
     """mmdet's form. With `as_coco`, scoring also gets each box as the file states it, like pycocotools."""
     return [
         {"bbox": list(item.box), "bbox_label": label, "ignore_flag": int(item.ignore)}
@@ -99,7 +93,7 @@ def _instances(annotations: Sequence[Annotation], labels: list[int], as_coco: bo
         | ({"area": item.area} if item.area else {})
         | ({"unclipped_bbox": item.unclipped} if item.unclipped and as_coco else {})
         for item in annotations
-        for label in (labels if item.label == EVERY_CLASS else [labels[item.label]])
+        for label in labels[item.label]
     ]
 
 
@@ -117,10 +111,27 @@ def _ignore_regions(model: dict) -> None:
         if assigner.get("ignore_iof_thr", -1) <= 0:
             assigner["ignore_iof_thr"] = 0.5
     if not assigners:
-        message = (
-            "This detector cannot ignore regions: DontCare is ignored in scoring, but trains as background."
-        )
+        message = "This detector trains crowds and DontCare regions as background. Scoring ignores them."
         print_log(message, "current", logging.WARNING)
+
+
+def _make_room(model: dict, dataset: Dataset, trained: bool) -> None:
+    """Raise each limit on an image's detections that is below the number of objects in the fullest image."""
+    entries = (entry for group in dataset.groups.values() for entry in group.entries)
+    count, fullest = max((sum(not item.ignore for item in entry.objects), entry.path) for entry in entries)
+    room = 2 * count  # a detector also gives boxes that are wrong
+    for path, node in walk(model):
+        for key in node.keys() & {"num_queries", "num_proposals"}:
+            room = min(room, node[key])
+            if node[key] < count and not trained:
+                raise InputError(
+                    f"{fullest} has {count} objects, and this detector can find {node[key]}. Raise "
+                    f"{dotted(('model', *path, key))}, or {dataset.settings.advice('allow: [box-limit]')}."
+                )
+    for _, node in walk(model.get("test_cfg")):
+        for key in node.keys() & {"max_per_img", "max_per_image", "nms_pre", "topk"}:
+            if 0 < node[key] < count:
+                node[key] = max(node[key], room)
 
 
 def _point_at(dataset: dict, root: str, split: str) -> list[dict]:
@@ -144,27 +155,22 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
     """Point a detector's loaders, metrics and heads at a folder. Trained `classes` keep their order."""
     dataset = open_dataset(root)
     dataset.reported.clear()
-    train = dataset.split("train")
     if not classes:
-        check_learnable(train)
-    classes = classes or train.classes
-    masks = any(node.get("with_mask") for _, node in walk(cfg.train_dataloader))
-    if masks and not all(item.mask for record in train.records for item in record.annotations):
+        check_learnable(dataset.split("train"))
+    first = dataset.split(next(iter(dataset.groups)))  # for training, unless the folder is only for scoring
+    annotations = [item for record in first.records for item in record.annotations]
+    masks = [node for _, node in walk(cfg.train_dataloader) if node.get("with_mask")]
+    if masks and not all(item.mask for item in annotations):
         raise InputError(f"This config trains masks, and {root} has boxes without one. Use a box detector.")
+    if any(isinstance(item.mask, dict) and not item.ignore for item in annotations):
+        for step in masks:  # mmdet ignores an RLE mask in a pipeline that works on polygons
+            step["poly2mask"] = True
     for split in ("train", "val", "test"):
         if (loader := cfg.get(f"{split}_dataloader")) is None:
             continue
         pack = _point_at(loader.dataset, root, split)[-1]
         if split != "train":
-            keys = (
-                "img_id",
-                "img_path",
-                "ori_shape",
-                "img_shape",
-                "scale_factor",
-                "instances",
-                "degenerate_instances",
-            )
+            keys = *_SCORED_KEYS, "degenerate_instances"
             pack["meta_keys"] = tuple(dict.fromkeys([*pack.get("meta_keys", ()), *keys]))
             metric = ["bbox", "segm"] if masks else ["bbox"]
             old = cfg.get(f"{split}_evaluator")
@@ -172,11 +178,13 @@ def use_folder(cfg: Config, root: str, classes: list[str] | None = None) -> None
                 k: old[k] for k in ("outfile_prefix", "format_only") if isinstance(old, dict) and k in old
             }
             cfg[f"{split}_evaluator"] = {"type": "FolderMetric", "metric": metric, "classwise": True, **kept}
-    if train.counts["ignored regions"]:
+    if any(item.ignore for item in annotations):
         _ignore_regions(cfg.model)
+    if not dataset.settings.says("allow", "box-limit"):
+        _make_room(cfg.model, dataset, trained=bool(classes))
     if any(node.get("num_stuff_classes") or kind(node) == "FusedSemanticHead" for _, node in walk(cfg.model)):
         raise InputError("--data gives boxes and instance masks, and this config also needs stuff labels.")
-    use_trained_classes(cfg, classes)
+    use_trained_classes(cfg, classes or dataset.classes)
 
 
 def use_trained_classes(cfg: Config, classes: Sequence[str] | None) -> None:

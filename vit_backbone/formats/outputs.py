@@ -1,15 +1,12 @@
 """The check that keeps a command's output from replacing what the command did not make."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from ..datasets.frames import list_splits, open_frames
-from ..datasets.images import READ_SUFFIXES, is_drawing
-from ..datasets.sources import holds_frames
+from ..datasets.images import READ_SUFFIXES, check_replaceable
 from ..errors import InputError
-from ..files import PathLike, walk_files
+from ..files import PathLike
 
 # Kinds of file that commands read, often by way of another file that names them.
 _INPUT_KINDS = (
@@ -43,8 +40,7 @@ def check_output(
         raise _refusal(target, "is an input of this command")
     suffix = target.suffix.lower()
     if usual_suffix in READ_SUFFIXES and suffix in READ_SUFFIXES:
-        if source and not is_drawing(target) and _is_image_of(target, Path(source).expanduser(), box_layout):
-            raise _refusal(target, f"is one of the images of {source}")
+        check_replaceable(target)
     elif usual_suffix == ".safetensors" and (content := _tensors_in(target)):
         if content != stores:
             raise _refusal(target, f"holds {content}")
@@ -64,23 +60,3 @@ def _tensors_in(path: Path) -> str | None:
             return "weights" if "spec_json" in file.keys() else "another model"  # noqa: SIM118  (not a dict)
     except (SafetensorError, OSError):
         return None
-
-
-def _is_image_of(image: Path, source: Path, box_layout: str | None) -> bool:
-    """Of any frame or split, not only the one that the command is to read."""
-    if not holds_frames(source):
-        return any(path.exists() and path.samefile(image) for path in walk_files(source, READ_SUFFIXES))
-    try:
-        sources = [open_frames(source, box_layout=box_layout)]
-    except InputError:  # it can only be opened a split at a time, or has a fault that the command reports
-        sources = []
-        with suppress(InputError):
-            sources = [
-                open_frames(source, split=split, box_layout=box_layout) for split in list_splits(source)
-            ]
-    for records in sources:
-        for index in range(len(records)):
-            with suppress(InputError):
-                if any(path.exists() and path.samefile(image) for path in records[index].paths):
-                    return True
-    return False

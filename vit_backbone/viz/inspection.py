@@ -1,20 +1,24 @@
 """What `doctor PATH` finds in a dataset: its counts, its likely mistakes, and a picture."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from tqdm import tqdm
 
-from ..datasets.detection.checks import boxes_by_class, check_learnable, find_warnings, shared_images
+from ..datasets.detection.checks import boxes_by_class, check_learnable, find_warnings
 from ..datasets.detection.dataset import NoLabelsFound, open_dataset
 from ..datasets.detection.records import Split
-from ..datasets.frames import RIG_SUFFIXES, frame_at, kitti, open_frames
+from ..datasets.frames import frame_at, kitti, open_frames
 from ..datasets.frames.checks import check_frames
 from ..datasets.images import check_image_name, check_whole, write_drawing
 from ..datasets.sources import holds_frames
 from ..errors import InputError
 from ..formats.outputs import check_output
+from ..formats.token_folder import StoredRecords, is_token_folder
+from ..geometry.frame import Frame
 from .canvas import tile
 from .dataset_sheet import dataset_sheet
 from .sheets import calibration_sheet
@@ -27,11 +31,13 @@ def inspect_data(
     path: Path, output: str | None, frame: int = 0, split: str | None = None, box_layout: str | None = None
 ) -> dict[str, Any]:
     """A source of frames, a 2D dataset, or both, as KITTI is. The picture's name defaults by the kind."""
-    check_image_name(output or "default.png")
-    _refuse_label_file(path)
-    parts = []
-    if has_frames := holds_frames(path):
-        parts.append(_frames(path, frame, split, box_layout))
+    has_frames = is_token_folder(path) or holds_frames(path)
+    output = output or ("calibration.png" if has_frames else "samples.png")
+    check_image_name(output)
+    check_output(output, ".png", path)
+    if path.suffix.lower() == ".json" and path.is_file() and b'"categories"' in path.read_bytes():
+        raise InputError(f"{path} is a file of a 2D dataset. Give the folder with its labels and images.")
+    parts = [_frames(path, frame, split, box_layout)] if has_frames else []
     if not has_frames or kitti.is_kitti(path):
         try:
             parts.append(_boxes_2d(path))
@@ -40,22 +46,15 @@ def inspect_data(
                 raise InputError(
                     f"{error} It holds no rig file, info file or nuScenes tables either."
                 ) from error
-    output = output or ("calibration.png" if has_frames else "samples.png")
-    check_output(output, ".png", path, (), box_layout)
     write_drawing(output, tile([picture for _, picture in parts], 1))
     merged = {key: value for report, _ in parts for key, value in report.items()}
     return merged | {"warnings": [w for report, _ in parts for w in report["warnings"]], "picture": output}
 
 
-def _refuse_label_file(path: Path) -> None:
-    if path.suffix.lower() in RIG_SUFFIXES and path.is_file():
-        text = path.read_bytes()
-        if b"cameras" not in text and (b'"categories"' in text or b"names:" in text):
-            raise InputError(f"{path} is a file of a 2D dataset. Give the folder with its labels and images.")
-
-
 def _frames(path: Path, index: int, split: str | None, box_layout: str | None) -> Findings:
-    records = open_frames(path, split=split, box_layout=box_layout)
+    """Stored tokens have no pixels, so their calibration is drawn on grey."""
+    stored = StoredRecords(path, split) if is_token_folder(path) else None
+    records = open_frames(path, split=split, box_layout=box_layout) if stored is None else stored
     frame = frame_at(records, index, path)
     checked, rig = check_frames(records), frame.rig
     mounts = {
@@ -68,6 +67,11 @@ def _frames(path: Path, index: int, split: str | None, box_layout: str | None) -
     }
     report = {"cameras": rig.names, "mounts": mounts, "boxes": len(frame.boxes), "frames": len(records)}
     report |= {"scenes": checked.scenes, "labels": checked.labels, "warnings": checked.warnings}
+    if stored is not None:
+        report["tokens"] = {key: getattr(stored.origin, key) for key in ("weights", "blocks", "speed")}
+        grey = tuple(torch.full((3, *size), 128, dtype=torch.uint8) for size in rig.sizes)
+        kept = {key.name: getattr(frame, key.name) for key in fields(Frame) if key.name != "images"}
+        frame = Frame(grey, **kept)
     return report, calibration_sheet(frame)
 
 
@@ -81,11 +85,14 @@ def _boxes_2d(root: Path) -> Findings:
                 check_whole(record.path)
             splits[name] = split
         except InputError as error:
-            if name != "test":  # training does not need that one, and its labels are often withheld
+            if name != "test" or not splits:  # training does not need it, and its labels are often withheld
                 raise
             faults.append(f"The test split cannot be used. {error}")
-    check_learnable(splits["train"])
-    shared = shared_images(splits)
+    if "train" in splits:
+        check_learnable(splits["train"])
+    else:
+        faults.append(f"{root} is only for scoring. To train on it, {dataset.settings.advice('train: .')}.")
+    shared = dataset.shared
     report = {
         "format": dataset.format,
         "classes": dataset.classes,
@@ -93,7 +100,7 @@ def _boxes_2d(root: Path) -> Findings:
         "overlap": {" and ".join(names): sum(a == b for a, b in pairs) for names, pairs in shared.items()},
         "copies": {" and ".join(names): sum(a != b for a, b in pairs) for names, pairs in shared.items()},
         "left_out": {reason: list(map(str, paths)) for reason, paths in dataset.left_out.items() if paths},
-        "warnings": faults + find_warnings(dataset, splits, shared),
+        "warnings": [*faults, *find_warnings(dataset, splits)],
     }
     return report, dataset_sheet(splits)
 
@@ -114,6 +121,6 @@ def _describe(split: Split, origin: str) -> dict[str, Any]:
         "box_sides": dict(zip(("least", "median", "most"), sides)),
         "ignored_boxes": split.counts["boxes"] - len(scored),
         "ignored_regions": split.counts["ignored regions"],
-        "dropped_boxes": split.counts["degenerate boxes dropped"],
+        "dropped_boxes": split.counts["degenerate boxes dropped"] + split.counts["repeated boxes dropped"],
         "images_with_no_boxes": split.counts["images with no boxes"],
     }

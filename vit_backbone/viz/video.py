@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from ..datasets.images import DRAWING_TRAILER, check_replaceable
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 
@@ -13,6 +14,7 @@ _FRAMES_PER_SECOND = 2  # nuScenes' key frames
 
 
 def write_video(path: PathLike, pictures: Iterator[np.ndarray]) -> None:
+    check_replaceable(path)  # before any picture is made
     first = next(pictures)
     size = (first.shape[1] // 2 * 2, first.shape[0] // 2 * 2)  # the codec needs even sides
     written = 0
@@ -30,6 +32,8 @@ def write_video(path: PathLike, pictures: Iterator[np.ndarray]) -> None:
             writer.release()
         if _count_frames(str(scratch)) != written:  # OpenCV's writer does not report a failed write
             raise InputError(f"Cannot write {path}: the video came out incomplete. Is the disk full?")
+        with scratch.open("ab") as file:
+            file.write(DRAWING_TRAILER)
 
 
 def _count_frames(path: str) -> int:

@@ -1,11 +1,7 @@
 """Checks of a 2D dataset, which `doctor` and training share."""
 
-import hashlib
-import itertools
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from ...errors import InputError
 from .dataset import Dataset
@@ -13,6 +9,12 @@ from .records import Annotation, Split
 
 _FAR_PAST_THE_EDGE = 0.2  # of a box's area
 _MANY = 0.2  # of a split's boxes
+_COUNTED = {  # the counts of a split that deserve a look
+    "degenerate boxes dropped": "boxes have no area inside their image and are not trained on",
+    "repeated boxes dropped": "boxes are given twice and count once",
+    "boxes with reversed corners": "boxes were drawn backwards, unless their numbers are in another order",
+    "images that EXIF turns": "images that EXIF turns count as labelled upright (else write `exif: ignored`)",
+}
 
 
 def boxes_by_class(split: Split) -> dict[str, int]:
@@ -35,76 +37,27 @@ def check_learnable(split: Split) -> None:
     raise InputError(f"Nothing can be learned from {split.origin}. {cause}.")
 
 
-def shared_images(splits: dict[str, Split]) -> dict[tuple[str, str], list[tuple[Path, Path]]]:
-    """For each pair of splits, the images of the second that are in the first too, or have a copy there."""
-    by_size: dict[int, list[tuple[str, Path]]] = defaultdict(list)
-    for name, split in splits.items():
-        for record in split.records:
-            by_size[record.path.stat().st_size].append((name, record.path))
-    shared: dict[tuple[str, str], list[tuple[Path, Path]]] = {
-        p: [] for p in itertools.combinations(splits, 2)
-    }
-    for files in by_size.values():
-        if len({name for name, _ in files}) < 2:
-            continue
-        copies: dict[bytes, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-        for name, path in files:
-            copies[hashlib.sha256(path.read_bytes()).digest()][name].append(path)
-        for paths, (first, second) in itertools.product(copies.values(), shared):
-            if first in paths and second in paths:
-                in_first = set(paths[first])
-                shared[first, second] += [(p if p in in_first else paths[first][0], p) for p in paths[second]]
-    return shared
-
-
-def find_warnings(
-    dataset: Dataset, splits: dict[str, Split], shared: dict[tuple[str, str], list[tuple[Path, Path]]]
-) -> list[str]:
-    """A sentence for each kind of likely mistake. `shared` is what `shared_images` gives."""
-    found = [*dataset.warnings, *_class_warnings(dataset, splits)]
-    for (first, second), pairs in shared.items():
-        total = len(splits[second].records)
-        if same := [path for original, path in pairs if path == original]:
-            found.append(
-                f"{first} and {second} overlap: {len(same)} of the {total} {second} images are in both, "
-                f"such as {same[0]}. Scores will be too high; keep each image in one split."
-            )
-        if copies := [(original, path) for original, path in pairs if path != original]:
-            found.append(
-                f"{len(copies)} of the {total} {second} images are exact copies of {first} images, such as "
-                f"{copies[0][1]} of {copies[0][0]}. Scores will be too high; remove the copies."
+def find_warnings(dataset: Dataset, splits: dict[str, Split]) -> Iterator[str]:
+    """A sentence for each thing that may be right, and may be a mistake."""
+    for (first, second), pairs in dataset.shared.items():
+        if pairs:
+            trained = first != "train" or dataset.settings.says("allow", "overlap")
+            yield (
+                f"{first} and {second} overlap: {len(pairs)} {first} images, such as {pairs[0][0]}, are in "
+                f"{second} too, or have an exact copy there.{'' if trained else ' They are not trained on.'}"
             )
     for reason, paths in dataset.left_out.items():
-        if paths:
-            found.append(f"{len(paths)} images are left out for {reason}, such as {paths[0]}.")
-    return found + [warning for split in splits.values() for warning in _box_warnings(split)]
-
-
-def _example(splits: dict[str, Split], label: int) -> str:
-    records = (record for split in splits.values() for record in split.records)
-    path = next((r.path for r in records if any(item.label == label for item in r.annotations)), None)
-    return f" (as in {path.name})" if path else ""
-
-
-def _class_warnings(dataset: Dataset, splits: dict[str, Split]) -> Iterator[str]:
-    spellings = defaultdict(list)
-    for label, name in enumerate(dataset.classes):
-        plain = unicodedata.normalize("NFKC", name).casefold().replace("_", " ")
-        spellings[" ".join(plain.split())].append(label)
-    for labels in spellings.values():
-        if len(labels) > 1:
-            names = " and ".join(f"{dataset.classes[label]!r}{_example(splits, label)}" for label in labels)
-            yield (
-                f"In {dataset.root}, the classes {names} differ only by case or spacing, and are trained as "
-                "different classes. If they are one, spell them alike."
-            )
-    if "train" in splits and (
-        empty := [k for k, count in boxes_by_class(splits["train"]).items() if not count]
-    ):
-        yield (
-            f"{dataset.root} has no training boxes of {', '.join(map(repr, empty)):.300}, so a model cannot "
-            "learn to find them. Add some, or ignore this if the class is not used."
-        )
+        if paths and reason not in ("being excluded", "being scored too"):
+            yield f"{len(paths)} files are left out for {reason}, such as {paths[0]}."
+    if bare := [e.image for group in dataset.groups.values() for e in group.entries if e.image == e.source]:
+        yield f"{len(bare)} images have no label file and count as background, such as {bare[0]}."
+    if dataset.format == "YOLO" and all(map(str.isdecimal, dataset.classes)):
+        yield f"The classes are numbers. To name them, {dataset.settings.advice('names: [cat, dog]')}."
+    trained_boxes = boxes_by_class(splits["train"]) if "train" in splits else {}
+    if empty := ", ".join(repr(name) for name, count in trained_boxes.items() if not count):
+        yield f"{dataset.root} has no training boxes of {empty:.300}, so a model cannot learn to find them."
+    for split in splits.values():
+        yield from _box_warnings(split)
 
 
 def _area(box: tuple[float, ...]) -> float:
@@ -118,32 +71,12 @@ def _overhangs(item: Annotation) -> bool:
 def _box_warnings(split: Split) -> Iterator[str]:
     if not (total := split.counts["boxes"]):
         yield f"{split.origin} has no boxes, so nothing can be scored on it."
-    if dropped := [record for record in split.records for _ in record.degenerate]:
-        yield (
-            f"{split.origin}: {len(dropped)} boxes have no area inside their image and are not trained on, "
-            f"such as {dropped[0].degenerate[0].box} (left, top, right, bottom) in {dropped[0].path.name}."
-        )
+    for what, sentence in _COUNTED.items():
+        if split.counts[what]:
+            yield f"{split.origin}: {split.counts[what]} {sentence}, as in {split.examples[what].name}."
     cut = [record for record in split.records for item in record.annotations if _overhangs(item)]
     if len(cut) > _MANY * total:
         yield (
             f"{split.origin}: {len(cut)} of {total} boxes reach far past their image and are cut off, "
-            f"as in {cut[0].path.name}. Check that they are for images of this size, and in the format's own "
-            "order: COCO's is x, y, width, height."
-        )
-    if specks := [record for record in split.records for item in record.annotations if max(item.box) <= 1]:
-        yield (
-            f"{split.origin}: {len(specks)} boxes lie inside their image's first pixel, as in "
-            f"{specks[0].path.name}. If they are normalised to 0..1, multiply them by the image's size."
-        )
-    if twice := [
-        r for r in split.records if len({(i.box, i.label) for i in r.annotations}) < len(r.annotations)
-    ]:
-        yield (
-            f"{split.origin}: {len(twice)} images have the same box twice, such as {twice[0].path.name}. "
-            "A detector can find only one of them; remove the other."
-        )
-    if repeated := [path for path, count in Counter(r.path for r in split.records).items() if count > 1]:
-        yield (
-            f"{split.origin}: {len(repeated)} images are listed more than once, such as {repeated[0]}. Each "
-            "entry counts as an image with only its own boxes; merge them."
+            f"as in {cut[0].path.name}. Check that they are for images of this size."
         )

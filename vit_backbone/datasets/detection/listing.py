@@ -1,54 +1,68 @@
-"""The files in a dataset's folder, and the image that a label file means."""
+"""The files in a dataset's folder, and the image that a label means."""
 
+import fnmatch
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from urllib.parse import unquote
 
 from ...errors import InputError
 from ...files import walk_files
 from ..images import BOXES_SUFFIX, READ_SUFFIXES
-from ..split_names import split_in_path, words
+from ..split_names import CONTENT_WORDS, split_called, words
+from .settings import Settings, path_parts
 
-_LABEL_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels")
-_RUN_FOLDERS = ("work_dirs", "vis_data")  # what training writes, if it is started inside the dataset
+TABLE_SUFFIXES = (".csv", ".tsv", ".lst", ".xlsx")  # are not read, but may hold a split
+_OTHER_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", *TABLE_SUFFIXES)
+_IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, READ_SUFFIXES))})+$")
 _YOLO_RUNS = ("detect", "segment", "pose", "obb")  # in runs/, where Ultralytics writes predictions as labels
-_IMAGE_WORDS = {"jpeg", "jpegimages", "image", "images", "img", "imgs", "data"}
-_LABEL_WORDS = {"annotation", "annotations", "annots", "ann", "anns", "label", "labels", "xml", "xmls", "txt"}
+Parts = Sequence[str]
 
 
-def _plain(name: str) -> str:
-    """Names as Windows and macOS compare them."""
-    return unicodedata.normalize("NFC", name).casefold()
+def dataset_files(folder: Path) -> list[Path]:
+    """Without what training and prediction write, if they are started inside the dataset."""
+
+    def is_output(inner: Path) -> bool:
+        return inner.name in ("work_dirs", "vis_data") or (
+            inner.parent.name == "runs" and inner.name in _YOLO_RUNS
+        )
+
+    found = walk_files(folder, READ_SUFFIXES + _OTHER_SUFFIXES, is_output)
+    return [path for path in found if not path.name.endswith(BOXES_SUFFIX)]
 
 
-@lru_cache(4096)
+def stem_key(name: str) -> str:
+    """A name without an image's suffix, as Windows and macOS compare names."""
+    return _IMAGE_SUFFIX.sub("", unicodedata.normalize("NFC", name).casefold())
+
+
+@lru_cache(2**16)
 def _folder_key(name: str) -> str:
-    return " ".join(word for word in words(_plain(name)) if word not in _IMAGE_WORDS | _LABEL_WORDS)
+    found = words(unicodedata.normalize("NFC", name))
+    return " ".join(split_called(word) or word for word in found if word not in CONTENT_WORDS)
 
 
-def _key(parts: Sequence[str]) -> tuple[str, ...]:
-    """What an image's path shares with its labels' path: `images/day/1.jpg` and `labels/day/1` agree."""
-    stem, dot, suffix = _plain(parts[-1]).rpartition(".")
-    name = stem if dot + suffix in READ_SUFFIXES else stem + dot + suffix
-    return *filter(None, map(_folder_key, parts[:-1])), name
+def folder_key(folders: Parts) -> tuple[str, ...]:
+    """What the folder of an image shares with that of its labels: `images/day` and `labels/day` agree."""
+    return tuple(filter(None, map(_folder_key, folders)))
 
 
-def _is_run_folder(folder: Path) -> bool:
-    return folder.name in _RUN_FOLDERS or (folder.parent.name == "runs" and folder.name in _YOLO_RUNS)
+def _place_names(folders: Parts) -> set[str]:
+    return {split_called(name) or _folder_key(name) for name in folders} - {""}
 
 
 class Listing:
-    """Two listings are equal while no image or label file has changed."""
+    """Two listings are equal while no file has changed."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        found = walk_files(root, READ_SUFFIXES + _LABEL_SUFFIXES, _is_run_folder)
-        self.files = [path for path in found if not path.name.endswith(BOXES_SUFFIX)]
+    def __init__(self, root: Path, files: list[Path], settings: Settings) -> None:
+        self.root, self.settings = root, settings
+        self.excluded = self._excluded(files)
+        self.files = [path for path in files if path not in self.excluded]
         self.images = self.ending(*READ_SUFFIXES)
-        states = ((path, path.stat()) for path in self.files if path.exists())
+        self.left_out = {"being excluded": sorted(self.excluded)}  # the files that no split uses, by reason
+        states = ((path, path.stat()) for path in (settings.file, *files) if path.exists())
         self._state = hash(
             (root.absolute(), *((p, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in states))
         )
@@ -59,93 +73,138 @@ class Listing:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Listing) and self._state == other._state
 
+    def _excluded(self, files: list[Path]) -> set[Path]:
+        stated, found = self.settings.texts("exclude"), set[Path]()
+        paths = {self.name(path): path for path in files} if stated else {}
+        for pattern in ("/".join(path_parts(text)) for text in stated):
+            names = {pattern} & paths.keys() or fnmatch.filter(paths, pattern) + fnmatch.filter(
+                paths, f"{pattern}/*"
+            )
+            if not names:
+                raise InputError(
+                    f"In {self.settings.file}, `exclude` names {pattern}, which is not in {self.root}."
+                )
+            found.update(paths[name] for name in names)
+        return found
+
     def ending(self, *suffixes: str) -> list[Path]:
         return [path for path in self.files if path.suffix.lower() in suffixes]
 
     def parts(self, path: Path) -> tuple[str, ...]:
-        return path.parts[len(self.root.parts) :]
+        return (
+            path.parts[len(self.root.parts) :]
+            if path.parts[: len(self.root.parts)] == self.root.parts
+            else ()
+        )
+
+    def name(self, path: Path) -> str:
+        """As the keys of data.yaml spell it."""
+        return "/".join(self.parts(path))
+
+    def key(self, path: Path) -> tuple[str, ...]:
+        """An image and its label file have the same one."""
+        return *folder_key(self.parts(path)[:-1]), stem_key(path.stem)
+
+    def advise_excluding(self, path: Path) -> str:
+        return self.settings.advice(f"exclude: [{self.name(path)}]")
 
     @cached_property
-    def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:
-        """Images by each ending of their key. A whole key is also there after "/"."""
+    def _by_key(self) -> dict[tuple[str, ...], list[Path]]:
         found = defaultdict(list)
-        for path in self.images:
-            key = ("/", *_key(self.parts(path)))
-            for start in range(len(key)):
-                found[key[start:]].append(path)
+        for path in self.images + [p for p in sorted(self.excluded) if p.suffix.lower() in READ_SUFFIXES]:
+            found[self.key(path)].append(path)
         return found
 
-    def has_image_called(self, stem: str) -> bool:
-        return _key([stem]) in self._by_ending
-
     @cached_property
-    def _splits_with_a_folder(self) -> set[str | None]:
-        return {split_in_path(folders) for folders in {self.parts(path)[:-1] for path in self.images}}
+    def _by_place(self) -> dict[str, dict[str, list[Path]]]:
+        """Images by the name of any folder above them, or "", and by stem."""
+        found = defaultdict[str, dict[str, list[Path]]](lambda: defaultdict(list))
+        for key, paths in self._by_key.items():
+            for path in paths:
+                for place in ("", *_place_names(self.parts(path)[:-1])):
+                    found[place][key[-1]].append(path)
+        return dict(found)
 
-    def image_named(self, name: str, source: Path, labelled: Container[Path | None] = ()) -> Path | None:
-        """The image that the file `source` calls `name`, which may be a path on another computer.
+    def has_image_called(self, name: str) -> bool:
+        """Whether the last part of a path is the name of some image."""
+        return stem_key("".join(path_parts(name)[-1:])) in self._by_place.get("", ())
 
-        Of images that fit equally, a `labelled` one is taken.
+    def mirrors_an_image(self, label_file: Path) -> bool:
+        return self.key(label_file) in self._by_key
+
+    def images_of(self, label_files: dict[Path, str]) -> list[Path | None]:
+        """The image whose path mirrors each file's, as `images/day/1.jpg` does `labels/day/1.txt`.
+
+        A file comes with the name that it states for its image, if any. Only where no path mirrors another,
+        as with `photos/` and `boxes/`, are the files' own paths taken as names.
         """
-        near = self.parts(source)
-        for text in dict.fromkeys((name, unquote(name).rpartition("?d=")[2])):  # Label Studio writes URLs
-            parts = [part for part in text.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-            if not parts:
-                continue
-            key = _key(parts)
-            beside = [] if split_in_path([source.stem]) else [("/", *_key([*near[:-1], *parts]))]
-            for ending in (*beside, *(key[start:] for start in range(len(key)))):
-                if found := self._candidates(ending, near, split_in_path(parts[-3:-1])):
-                    return self._closest(found, parts[-1], source, near, labelled)
-        return None
-
-    def image_of(self, label_file: Path, stated_name: str = "") -> Path | None:
-        """The image that has the label file's own name. `stated_name` chooses between file types."""
-        folders = self.parts(label_file)[:-1]
-        key = ("/", *_key([*folders, label_file.stem]))
-        for start in range(len(key)):
-            if found := self._candidates(key[start:], folders):
-                return self._closest(found, stated_name, label_file, folders)
-        return None
-
-    def mirrors(self, label_file: Path, image: Path) -> bool:
-        """Whether two paths differ only as `labels/day/1.txt` and `images/day/1.jpg` do."""
-        return _key([*self.parts(label_file)[:-1], label_file.stem]) == _key(self.parts(image))
-
-    def _candidates(
-        self,
-        ending: tuple[str, ...],
-        near: Sequence[str],
-        stated_split: str | None = None,
-    ) -> list[Path]:
-        """Where each split has a folder, a missing `val/1.jpg` must not be taken for `train/1.jpg`."""
-        found = self._by_ending.get(ending, [])
-        if not found or (split := split_in_path(near)) is None or split not in self._splits_with_a_folder:
+        found = []
+        for path, stated in label_files.items():
+            names = [path.stem, *path_parts(stated)[-1:]]
+            keys = ((*self.key(path)[:-1], stem_key(name)) for name in names)
+            fitting = next(filter(None, map(self._by_key.get, keys)), [])
+            found.append(self._choose(fitting, path, names, path.parent.name))
+        if any(found):
             return found
-        allowed = (split, stated_split, "trainval", None)
-        return [path for path in found if split_in_path(self.parts(path)[:-1]) in allowed]
+        return self.images_named([(self.name(path.with_suffix("")), path) for path in label_files])
 
-    def _closest(
+    def images_named(
+        self, named: list[tuple[str, Path]], labelled: Container[Path] = ()
+    ) -> list[Path | None]:
+        """The image that each file calls by each name, which may be a path on another computer.
+
+        Once the folder of a name is found, its images are looked for nowhere else. Of images that fit
+        equally, a `labelled` one is taken.
+        """
+        paths = [(tuple(path_parts(name)) or ("",), source) for name, source in named]
+        by_path = [self._at_path(parts, source) for parts, source in paths]
+        found_folders = {(parts[:-1], source) for (parts, source), found in zip(paths, by_path) if found}
+        places = _place_names([folder for parts, _ in paths for folder in parts[:-1]])
+        images = []
+        for (parts, source), found in zip(paths, by_path):
+            if (parts[:-1], source) not in found_folders:
+                found = self._by_stem(parts, source, places)
+            images.append(
+                self._choose(
+                    found, source, parts[-1:], (source.parent / "/".join(parts)).parent.name, labelled
+                )
+            )
+        return images
+
+    def _at_path(self, parts: Parts, source: Path) -> list[Path]:
+        """The longest ending of a path that exists in the folder named as `source`, or in any above."""
+        start, stated = folder_key([*self.parts(source)[:-1], source.stem]), folder_key(parts[:-1])
+        known = bool(_place_names(parts[-2:-1]) & self._by_place.keys())  # then the image is in that folder
+        for skipped in range(len(stated) + 1 - known):
+            for depth in range(len(start), -1, -1):
+                if found := self._by_key.get((*start[:depth], *stated[skipped:], stem_key(parts[-1]))):
+                    return found
+        return []
+
+    def _by_stem(self, parts: Parts, source: Path, stated_places: set[str]) -> list[Path]:
+        """Images of this stem that lie in each folder that the name or `source` names, and in no other's."""
+        own = _place_names([*parts[:-1], *self.parts(source)[:-1], source.stem])
+        lists = [self._by_place[p].get(stem_key(parts[-1]), []) for p in ("", *own) if p in self._by_place]
+        places = {path: _place_names(self.parts(path)[:-1]) for path in min(lists, key=len, default=[])}
+        required = {place for place in own if place in self._by_place}
+        return [path for path, above in places.items() if required <= above and above & stated_places <= own]
+
+    def _choose(
         self,
-        candidates: list[Path],
-        name: str,
+        images: list[Path],
         source: Path,
-        near: Sequence[str],
-        labelled: Container[Path | None] = (),
-    ) -> Path:
-        if len(candidates) == 1:
-            return candidates[0]
-        split = split_in_path(near)
+        names: Iterable[str],
+        folder: str,
+        labelled: Container[Path] = (),
+    ) -> Path | None:
+        def fit(path: Path) -> tuple[bool, ...]:
+            spelling = path.name in names, path.stem in names, path.parent.name == folder
+            return path not in self.excluded, path in labelled, *spelling
 
-        def closeness(path: Path) -> tuple:
-            folders = self.parts(path)[:-1]
-            shared = next((i for i, (a, b) in enumerate(zip((*folders, ""), (*near, "/"))) if a != b), 0)
-            in_image_folder = any(_IMAGE_WORDS & set(words(folder)) for folder in folders)
-            same_name = _plain(path.name) == _plain(name), path.name == name, path.stem == source.stem
-            in_split = split_in_path(folders) == split
-            return in_split, path in labelled, shared, in_image_folder, *same_name, -len(folders)
-
-        best, second = sorted(candidates, key=closeness, reverse=True)[:2]
-        if closeness(best) == closeness(second):
-            raise InputError(f"{source} could mean the image {best} or {second}. Rename or remove one.")
+        if len(images) < 2:
+            return images[0] if images else None
+        best, second = sorted(images, key=fit, reverse=True)[:2]
+        if fit(best) == fit(second) and best not in self.excluded:
+            advice = self.advise_excluding(second)
+            raise InputError(f"{source} could mean the image {best} or {second}. Rename one, or {advice}.")
         return best

@@ -1,167 +1,186 @@
 """Which labelled images belong to which split, whatever the format."""
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from pathlib import Path, PureWindowsPath
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
-from ... import limits
 from ...errors import InputError
 from ...files import read_text
-from ..split_names import split_called, split_in_name, split_in_path
-from .listing import Listing
-from .records import Labels, hold_out
+from ..holdout import held_out
+from ..split_names import split_called, split_hinted, splits_among
+from .label_files import first_line
+from .listing import TABLE_SUFFIXES, Listing, folder_key
+from .records import Entry
+from .settings import endings, path_parts
 
-UNSPLIT = "unsplit"
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A labelled image. Its faults are raised by `read`, so that they stop only a split that uses it."""
-
-    name: str
-    image: Path | None  # None if it was not found
-    source: Path  # the label file
-    read: Callable[[], Labels]
+_UNSPLIT = "unsplit"
 
 
-@dataclass
-class Group:
-    """The images that a folder marks as "train", "val", "test" or "trainval", or leaves `UNSPLIT`."""
-
+class Group(NamedTuple):
     origin: str
-    entries: list[Entry] = field(default_factory=list)
-    category_ids: dict[str, int] | None = None
+    entries: list[Entry]
 
 
-@dataclass
-class Contents:
-    """What the reader of one format finds in a folder."""
-
-    format: str
-    classes: list[str]
-    groups: dict[str, Group]
-    warnings: list[str] = field(default_factory=list)
+def _without(entries: list[Entry], groups: Iterable[Group]) -> list[Entry]:
+    taken = {entry.path for group in groups for entry in group.entries}
+    return [entry for entry in entries if entry.path not in taken]
 
 
-def one_for_each_image(listing: Listing, entries: list[Entry], warnings: list[str]) -> list[Entry]:
-    """Of several label files for one image, the one whose path mirrors the image's; VOC's own goes first."""
-    by_image = defaultdict(list)
-    for entry in entries:
-        by_image[entry.image].append(entry.source)
-    unread: dict[Path, Path] = {}
-    for image, sources in by_image.items():
-        if image is None or len(sources) == 1:
-            continue
-        fitting = [source for source in sources if listing.mirrors(source, image)]
-        fitting = [source for source in fitting if "Annotations" in listing.parts(source)] or fitting
-        if len(fitting) != 1:
-            raise InputError(f"{image} is labelled twice: in {sources[0]}, and in {sources[1]}. Keep one.")
-        unread |= {source: fitting[0] for source in sources if source != fitting[0]}
-    if unread:
-        copy, used = next(iter(unread.items()))
-        warnings.append(
-            f"{len(unread)} label files are not read, as their images have another: {used} is read, and "
-            f"{copy} is not. Keep one file for each image."
-        )
-    return [entry for entry in entries if entry.source not in unread]
+def _undecided(listing: Listing, cause: str) -> InputError:
+    return InputError(
+        f"{cause} State each split's folders or files under `train:`, `val:` and `test:` in "
+        f"{listing.settings.file}. With `train: .` alone, all is used and a fifth is held out."
+    )
 
 
-def group_by_folder(listing: Listing, entries: Iterable[Entry]) -> dict[str, Group]:
-    groups: dict[str, Group] = {}
-    for entry in entries:
-        folders = listing.parts(entry.source)[:-1], listing.parts(entry.image or entry.source)[:-1]
-        split = split_in_path(folders[0]) or split_in_path(folders[1]) or UNSPLIT
-        groups.setdefault(split, Group("all images" if split == UNSPLIT else f"the {split} folder"))
-        groups[split].entries.append(entry)
-    return groups
+def _listed_name(listing: Listing, line: str) -> str:
+    """A second column holds VOC's flags, or the label file."""
+    return line if listing.has_image_called(line) else "".join(line.split()[:1])
 
 
-def find_lists(listing: Listing) -> dict[str, list[Path]]:
-    """Text files such as `ImageSets/Main/train.txt`, by split."""
-    paths = [
-        p for p in listing.ending(".txt") if split_in_name(p.stem) and not listing.has_image_called(p.stem)
-    ]
-    paths = [
-        path for path in paths if path.parent.name.lower() == "main"
-    ] or paths  # VOC has other tasks' too
-    plain = {split_called(path.stem) for path in paths}
-    lists = defaultdict(list)
+def _find_lists(listing: Listing, stated: Collection[str]) -> dict[str, list[Path]]:
+    """Such as `ImageSets/Main/val.txt`. Where there is none, `my_val.txt` counts if it lists images."""
+    paths = [p for p in listing.ending(".txt") if split_hinted(p.stem) and not listing.mirrors_an_image(p)]
+    plain, hinted = defaultdict(list), defaultdict(list)
+    for path in [p for p in paths if p.parent.name.lower() == "main"] or paths:  # VOC has other tasks' too
+        if split := split_called(path.stem):
+            plain[split].append(path)
+        elif listing.has_image_called(_listed_name(listing, first_line(path))):
+            hinted[str(split_hinted(path.stem))].append(path)
+    if len(hinted) == 1 and not (plain or stated):
+        raise _undecided(listing, f"{hinted.popitem()[1][0]} may or may not list a split.")
+    return hinted | plain
+
+
+def _read_lists(listing: Listing, paths: list[Path], by_image: dict[Path, list[Entry]]) -> list[Entry]:
+    """The entries that one split's lists name. An image with no labels is left out, and counted later."""
+    entries, first_list, contents = [], dict[Path, Path](), dict[Path, int]()
     for path in paths:
-        # `my_val.txt` counts only if there is no `val.txt`, and it starts with the name of an image.
-        split = split_called(path.stem) or split_in_name(path.stem)
-        if split and (split_called(path.stem) or (split not in plain and _lists_images(listing, path))):
-            lists[split].append(path)
-    return lists
-
-
-def _lists_images(listing: Listing, path: Path) -> bool:
-    try:
-        first = read_text(path, limits.LABEL_BYTES).strip().partition("\n")[0].strip()
-    except InputError:
-        return False
-    return any(listing.has_image_called(PureWindowsPath(name).name) for name in (first, *first.split()[:1]))
-
-
-def read_lists(listing: Listing, paths: list[Path], by_image: dict[Path | None, Entry]) -> list[Entry]:
-    """The entries that lists name. An image with no labels is left out, and counted later."""
-    found = set()
-    entries = []
-    for path in paths:
-        for line in filter(None, map(str.strip, read_text(path).splitlines())):
-            # A second column holds VOC's flags, or the label file.
-            names = (line, line.split()[0])
-            image = next(filter(None, (listing.image_named(name, path, by_image) for name in names)), None)
+        lines = list(filter(None, map(str.strip, read_text(path).splitlines())))
+        images = listing.images_named([(_listed_name(listing, line), path) for line in lines], by_image)
+        contents[path] = hash(frozenset(images))
+        for line, image in zip(lines, images):
             if image is None:
-                entries.append(Entry(line, None, path, lambda: Labels([])))
-            elif image in by_image and image not in found:
-                entries.append(replace(by_image[image], name=line))
-                found.add(image)
+                entries.append(Entry(line, None, path))
+            elif image not in first_list:
+                first_list[image] = path
+                entries += [replace(entry, name=line) for entry in by_image.get(image, ())]
+            elif contents[first_list[image]] != contents[path]:
+                raise _undecided(listing, f"{first_list[image]} and {path} are two versions of one split.")
     return entries
 
 
-def group_images(listing: Listing, entries: list[Entry]) -> dict[str, Group]:
-    """Split by the folder's lists of images, and where there are none, by the names of its subfolders."""
-    by_image = {entry.image: entry for entry in entries}
-    listed = {
-        split: Group(", ".join(path.name for path in paths), read_lists(listing, paths, by_image))
-        for split, paths in find_lists(listing).items()
-    }
-    return with_the_rest(listing, {split: group for split, group in listed.items() if group.entries}, entries)
+def _locate(listing: Listing, split: str, stated: str) -> list[Path]:
+    """The longest ending of a path that exists here. The start is often its author's home folder."""
+    named = set(map(split_called, path_parts(stated)[-2:])) - {None}
+    for ending in endings(stated) or ["."]:
+        whole = named <= set(map(split_called, path_parts(ending)))  # `images` is not `valid/images`
+        if whole and os.path.exists(listing.root / ending):
+            return [listing.root / ending]
+    near = [*listing.root.glob("*/"), *listing.root.glob("*/*/")] if split in named else []
+    return [path for path in near if folder_key(listing.parts(path)) == (split,)]
 
 
-def with_the_rest(listing: Listing, stated: dict[str, Group], entries: list[Entry]) -> dict[str, Group]:
-    """Add the entries that no stated group holds, grouped by the names of their folders."""
-    rest = _without(entries, [entry for group in stated.values() for entry in group.entries])
-    groups = group_by_folder(listing, rest)
-    for split in sorted(set(groups) & set(stated)):
-        groups.setdefault(UNSPLIT, Group("all images")).entries += groups.pop(split).entries
-    return groups | stated
+def _declared(listing: Listing, entries: list[Entry], with_lists: bool) -> dict[str, Group]:
+    """The splits that data.yaml states, and those that have a list."""
+    by_image, under = defaultdict(list), defaultdict(list)
+    stated, file = listing.settings.places, listing.settings.file
+    for entry in entries:
+        by_image[entry.path].append(entry)
+        paths = map(listing.parts, (entry.source, entry.path) if stated else ())
+        for place in {parts[:end] for parts in paths for end in range(len(parts) + 1)}:
+            under[place].append(entry)
+    groups = {split: Group(f"`{split}` in {file.name}", []) for split in stated}
+    for split, text in [(key, text) for key, texts in stated.items() for text in texts]:
+        places = _locate(listing, split, text)
+        found = [entry for place in places for entry in under[listing.parts(place)]]
+        found = found or _read_lists(listing, [p for p in places if p.suffix.lower() == ".txt"], by_image)
+        if not found and split != "test":  # exports state a test folder whether or not there is one
+            raise InputError(
+                f"In {file}, `{split}` names {text}, which is no folder, COCO file or .txt list with "
+                f"labelled images in {listing.root}. Mend it or `path`, or remove the key."
+            )
+        groups[split].entries.extend(found)
+    for split, lists in _find_lists(listing, stated).items() if with_lists else ():
+        if split not in groups:
+            groups[split] = Group(", ".join(p.name for p in lists), _read_lists(listing, lists, by_image))
+    return {split: group for split, group in groups.items() if group.entries}
 
 
-def _without(entries: list[Entry], others: list[Entry]) -> list[Entry]:
-    taken = {entry.image for entry in others} - {None}
-    return [entry for entry in entries if entry.image not in taken]
+def _named(listing: Listing, entries: list[Entry], coco: bool) -> tuple[dict[str, Group], list[str]]:
+    """The splits by the names of COCO's files, or else of folders, and what those names leave open."""
+    files = [entry.source.stem if coco else "" for entry in entries]
+    paths = [{*listing.parts(entry.source)[:-1], *listing.parts(entry.path)[:-1]} for entry in entries]
+    splits = splits_among(set(files).union(*paths))
+    around_all = {name for name in splits if all(name in folders for folders in paths)}
+    around_all = around_all if splits.keys() - around_all else set()  # as in training_data/val/
+    root = None if splits else split_called(os.path.basename(os.path.abspath(listing.root)))
+    found, open_points = defaultdict(list), []
+    for entry, file, folders in zip(entries, files, paths):
+        by_folder = {splits[name] for name in folders - around_all if name in splits} - {"trainval"}
+        own = {splits[file]} if splits.get(file, "trainval") != "trainval" else by_folder
+        hints = [n for n in (file, *folders) if n not in splits and split_hinted(n) in ("val", "test")]
+        if len(own) > 1 or (hints and not own):
+            open_points.append(f"{entry.source} may be in the split {' or '.join(sorted(own) or hints)}.")
+        found[min(own, default=splits.get(file) or root or _UNSPLIT)].append(entry)
+    groups = {}
+    for split, members in found.items():
+        sources = ", ".join(map(listing.name, dict.fromkeys(entry.source for entry in members if coco)))
+        origin = "all images" if split == _UNSPLIT else f"the {split} folder"
+        groups[split] = Group(f"{sources:.200}" or origin, members)
+    named = [group for split, group in groups.items() if split != _UNSPLIT]
+    if named and (rest := _without(found[_UNSPLIT], named)):
+        open_points.append(
+            f"{named[0].entries[0].source} is in a split by its path, but {len(rest)} labelled images are in "
+            f"none, such as {rest[0].path} in {rest[0].source}."
+        )
+    return groups, open_points
 
 
-def choose_splits(root: Path, groups: dict[str, Group]) -> dict[str, Group]:
-    """Train and val, and test if there is one. Without val, a fifth of the training images is held out."""
-    if len(groups) == 1:
-        groups = {UNSPLIT: next(iter(groups.values()))}
-    chosen = {split: groups[split] for split in ("val", "test") if split in groups}
-    if "train" in groups and "val" in groups:
-        return {"train": groups["train"]} | chosen
-    pool = next((groups[split] for split in ("trainval", "train", UNSPLIT) if split in groups), None)
-    if pool is None:
-        found = " and ".join(group.origin for group in groups.values())
-        raise InputError(f"{root} has {found}, and nothing for training. Put 'train' in the name of one.")
-    rest = _without(pool.entries, [entry for group in chosen.values() for entry in group.entries])
-    rest = rest or pool.entries
-    if "val" in chosen:
-        return {"train": replace(pool, entries=rest, origin=f"{pool.origin}, less the other splits")} | chosen
-    held = hold_out([entry.name for entry in rest], "val")
-    origin = f"{pool.origin}; no validation split, so a fifth is held out"
+def _hold_out(listing: Listing, pool: Group, found: Collection[str]) -> dict[str, Group]:
+    """A split of our own must not take the place of one that the folder has, but that was not `found`."""
+    tables = [p for p in listing.ending(".json", ".txt", *TABLE_SUFFIXES) if not listing.mirrors_an_image(p)]
+    signs = {p: split_called(re.sub(r"(?i)^splits?$", "val", p.stem)) for p in tables if p.stat().st_size}
+    for folder in {image.parent for image in listing.images} - {entry.path.parent for entry in pool.entries}:
+        signs[folder] = "val" if "val" in map(split_called, listing.parts(folder)) else None
+    unread = [path for path, split in signs.items() if split not in (None, "trainval", *found)]
+    if unread and not listing.settings.places:
+        raise InputError(
+            f"{min(unread)} seems to hold a split, but gives no labelled images. Add its labels, list the "
+            f"images in train.txt and val.txt, one on a line, or {listing.advise_excluding(min(unread))}."
+        )
+    names = [entry.name for entry in pool.entries]
+    if len({entry.path for entry in pool.entries}) > len(set(names)):  # as in clips that are numbered alike
+        names = [listing.name(entry.path) for entry in pool.entries]
+    held, origin = held_out(names), f"{pool.origin}; no validation split, so a fifth is held out"
     return {
-        "train": replace(pool, origin=origin, entries=[e for e in rest if e.name not in held]),
-        "val": replace(pool, origin=origin, entries=[e for e in rest if e.name in held]),
-    } | chosen
+        "train": Group(origin, [entry for entry, name in zip(pool.entries, names) if name not in held]),
+        "val": Group(origin, [entry for entry, name in zip(pool.entries, names) if name in held]),
+    }
+
+
+def choose_splits(listing: Listing, entries: list[Entry], format: str) -> dict[str, Group]:
+    """Train and val, and test if there is one. A folder with nothing to train on has only the others."""
+    named, open_points = _named(listing, entries, format == "COCO")
+    declared = _declared(listing, entries, with_lists=format != "COCO" or not {"train", "val"} <= set(named))
+    if declared:
+        open_points = _named(listing, _without(entries, declared.values()), format == "COCO")[1]
+    if open_points and not declared.keys() & {"train", "trainval"}:
+        raise _undecided(listing, open_points[0])
+    if format == "KITTI" and (test := declared.pop("test", None)):  # the usual test.txt numbers `testing/`
+        declared |= {"test": test} if _without(test.entries, declared.values()) == test.entries else {}
+    groups = {s: group for s, group in named.items() if _without(group.entries, declared.values())} | declared
+    scored = {split: groups[split] for split in ("val", "test") if split in groups}
+    pools = [
+        own[split] for own in (declared, groups) for split in ("trainval", "train", _UNSPLIT) if split in own
+    ]
+    if not pools or {"train", "val"} <= groups.keys():
+        return {split: groups[split] for split in ("train", *scored) if split in groups}
+    origin, rest = pools[0].origin, _without(pools[0].entries, scored.values())
+    if "val" in scored:
+        return {"train": Group(f"{origin}, less the other splits", rest)} | scored
+    return _hold_out(listing, Group(origin, rest), groups) | scored

@@ -1,196 +1,126 @@
 """YOLO folders, in Ultralytics' layouts and Darknet's: boxes or polygons as shares of the image's sides."""
 
 import re
-from contextlib import suppress
+from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 
 from ... import limits
 from ...errors import InputError
 from ...files import read_text
 from ..images import is_drawing
-from ..split_names import split_called, split_in_path
-from .listing import Listing
-from .records import Annotation, Labels, number
-from .splits import Contents, Entry, Group, group_images, one_for_each_image, read_lists, with_the_rest
-from .text_labels import find_label_files, parse_lines
+from .label_files import find_text_labels, read_text_labels, with_images
+from .listing import Listing, stem_key
+from .records import Entry, Object, bounds, number
+from .settings import read_settings
 
-_LINE = re.compile(r"\d[\d.]*([\s,]+[-+.\d][-+.\deE]*){3,}")
-_NAME_FILES = ("classes.txt", "labels.txt", "names.txt", "labelmap.txt")
+_LINE = re.compile(r"\d+(\.0*(e\+\d+)?)?([\s,]+[-+.\d][-+.\deE]*){3,}")
+_NAME_FILES = re.compile(r"(classes|class_?names|labels|names|label_?map)\.txt|.*\.(names|labels)", re.I)
+_NO_NAME = re.compile(r"|(#|//|;).*|.*:|class(es|_?names?)?|names|labels", re.I)  # a remark, or a heading
 _LARGEST_SHARE = 2  # a box may overhang the image a little; a larger number is in pixels
 
 
-def _read_settings(listing: Listing, warnings: list[str]) -> tuple[Path | None, dict[str, Any]]:
-    """The YAML file that names the classes. Its values stay text, so a class may be called `no`."""
-    found = {}
-    for path in listing.ending(".yaml", ".yml"):
-        if "names" not in (text := read_text(path, limits.LABEL_BYTES)):
-            continue
-        try:
-            content = yaml.load(text, yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}.") from error
-        if isinstance(content, dict) and "names" in content:
-            found[path] = content
-    rank = {path: (len(path.parts), path.stem.lower() not in ("data", "dataset")) for path in found}
-    best = [path for path in found if rank[path] == min(rank.values())]
-    if other := next(
-        (path for path in best[1:] if _classes_in(path, found[path]) != _classes_in(best[0], found[best[0]])),
-        None,
-    ):
-        raise InputError(f"{best[0]} and {other} name different classes. Keep one, as data.yaml.")
-    if not best:
-        return None, {}
-    names = _classes_in(best[0], found[best[0]])
-    for path in (*found, *_name_files(listing)):
-        with suppress(InputError):  # then it is no list of classes
-            theirs = _classes_in(path, found[path]) if path in found else _lines(path)
-            if theirs != names[: len(theirs)]:
-                warnings.append(
-                    f"{path} numbers the classes otherwise than {best[0]}, which is used for every label "
-                    "file. Renumber the labels that were made with the first, or remove it."
-                )
-                break
-    return best[0], found[best[0]]
+def _read_names(path: Path) -> list[str]:
+    """A class on each line, with or without its number. `# ` starts a comment."""
+    text = re.sub(r"(?m)^[ \t]*#+([ \t].*)?\r?(\n|\Z)|[ \t]+# .*", "", read_text(path, limits.LABEL_BYTES))
+    lines = [line.strip() for line in text.strip().splitlines()]
+    for line in lines:
+        if _NO_NAME.fullmatch(line) or (len(lines) == 1 and "," in line):
+            raise InputError(
+                f"{path} has the line {line!r:.80}, which may or may not be one class. Give each class a "
+                "line and remove any other, or move the classes to data.yaml, as `names: [cat, dog]`."
+            )
+    numbered = {found[1]: found[2] for line in lines if (found := re.fullmatch(r"(\d+)[\s:,]+(.+)", line))}
+    in_order = [numbered.get(str(index), "") for index in range(len(lines))]
+    return in_order if all(in_order) else lines
 
 
-def _classes_in(path: Path, settings: dict[str, Any]) -> list[str]:
-    names = settings["names"]
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
-        raise InputError(f"In {path}, `names` must list the classes, or number them from 0 with no gap.")
-    return names
+def _class_names(listing: Listing, label_files: set[Path]) -> list[str]:
+    """From data.yaml, or classes.txt. Other lists must agree, though one may stop early, as labelImg's do."""
+    settings = listing.settings
+    files = [p for p in listing.files if _NAME_FILES.fullmatch(p.name) and p not in label_files]
+    lists = {path: _read_names(path) for path in files}
+    nested = (read_settings(p) for p in listing.ending(".yaml", ".yml") if p.parent != settings.file.parent)
+    lists |= {other.file: other.names for other in nested if other}
+    source = (
+        settings.file if settings.names else max(lists, key=lambda p: len(lists[p]), default=settings.file)
+    )
+    names = settings.names or lists.get(source, [])
+    for path, theirs in lists.items():
+        if theirs[: len(names)] != names[: len(theirs)]:
+            raise InputError(
+                f"{path} numbers the classes otherwise than {source}. Renumber any labels that were made "
+                f"with it. Then remove it, or {listing.advise_excluding(path)}."
+            )
+    for count in settings.texts("nc"):
+        if not re.fullmatch(r"[0-9]{1,9}", count) or int(count) != len(names or range(int(count))):
+            raise InputError(
+                f"In {settings.file}, `nc` is {count:.20}, and {len(names)} classes have a name."
+            )
+        names = names or _numbers(listing, int(count))
+    repeated = Counter(names)
+    return [f"{name}#{index}" if repeated[name] > 1 else name for index, name in enumerate(names)]
 
 
-def _name_files(listing: Listing) -> list[Path]:
-    return [p for p in listing.files if p.name.lower() in _NAME_FILES or p.suffix in (".names", ".labels")]
+def _numbers(listing: Listing, count: int) -> list[str]:
+    limits.check_limit(count, limits.CLASSES, f"Classes in {listing.root}", "Check the class numbers.")
+    return list(map(str, range(count)))
 
 
-def _lines(path: Path) -> list[str]:
-    return [line.strip() for line in read_text(path, limits.LABEL_BYTES).strip().splitlines()]
-
-
-def _listed_classes(listing: Listing) -> list[str]:
-    """From classes.txt or obj.names. Each split may have its own copy."""
-    paths = _name_files(listing)
-    lists = {path: _lines(path) for path in paths}
-    if other := next((path for path in paths if lists[path] != lists[paths[0]]), None):
-        raise InputError(f"{paths[0]} and {other} name different classes. Make them agree, or keep one.")
-    if paths and not all(lists[paths[0]]):
-        raise InputError(f"{paths[0]} has an empty line between its classes. Remove it, or name that class.")
-    return lists[paths[0]] if paths else []
-
-
-def _annotation(fields: list[str], labels: list[int], keypoints: bool) -> Annotation:
-    """`labels` gives the label of each class number."""
+def _object(fields: list[str], names: list[str], keypoints: bool) -> Object:
     index, *values = map(number, fields)
-    if index != int(index) or not 0 <= index < len(labels):
-        raise ValueError(f"the class number is {fields[0]}, but only 0 to {len(labels) - 1} have a name")
+    if index != int(index) or not 0 <= index < (len(names) or np.inf):
+        raise ValueError(
+            f"the class number is {fields[0]:.20}, and {len(names)} classes, from 0, have a name"
+        )
     if len(values) == 5 or (keypoints and len(values) > 4):  # a score, a track or keypoints follow the box
         values = values[:4]
     if len(values) < 4 or len(values) % 2:
         raise ValueError("a YOLO label is a class number, then x y width height, or a polygon's x y pairs")
     if (largest := max(map(abs, values))) > _LARGEST_SHARE:
         raise ValueError(f"{largest:g} is not between 0 and 1. Divide pixels by the image's width and height")
-    if len(values) == 4:
-        x, y, w, h = values
-        return Annotation((x - w / 2, y - h / 2, x + w / 2, y + h / 2), labels[int(index)], False)
-    xs, ys = values[::2], values[1::2]
-    return Annotation((min(xs), min(ys), max(xs), max(ys)), labels[int(index)], False, [np.array(values)])
+    name = names[int(index)] if names else str(int(index))
+    if len(values) > 4:
+        return Object(name, bounds(values), mask=[np.array(values)])
+    x, y, w, h = values
+    return Object(name, (x - w / 2, y - h / 2, x + w / 2, y + h / 2))
 
 
-def _locate(listing: Listing, settings_file: Path, stated: str) -> Path | None:
-    """The longest ending of a path that exists here. The start is often its author's home folder."""
-    parts = [part for part in stated.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-    endings = [parts[start:] for start in range(len(parts))] or [[]]
-    known = {folder for path in listing.images for folder in path.parents} | set(listing.ending(".txt"))
-    for ending in endings:
-        if ending is not endings[0] and split_in_path(ending) != split_in_path(parts[-2:]):
-            continue  # `images` is not what is left of `valid/images`
-        for base in (settings_file.parent, listing.root):
-            if base.joinpath(*ending) in known:
-                return base.joinpath(*ending)
-    return None
-
-
-def _stated_places(
-    listing: Listing, path: Path, settings: dict[str, Any]
-) -> dict[str, dict[str, Path | None]]:
-    """For each split that the YAML file states, its folders or lists, and where each is found."""
-    places = {}
-    for key, value in settings.items():
-        if (split := split_called(key)) and value not in ("", "null", "~", "None", []):
-            stated = value if isinstance(value, list) else [value]
-            if not all(isinstance(item, str) for item in stated):
-                raise InputError(f"In {path}, `{key}` must be a folder, a text file, or a list of them.")
-            places[split] = {item: _locate(listing, path, item) for item in stated}
-    return places
-
-
-def read_yolo(listing: Listing) -> Contents | None:
-    if not (files := find_label_files(listing, _LINE)):
-        return None
-    warnings: list[str] = []
-    settings_file, settings = _read_settings(listing, warnings)
-    names = _classes_in(settings_file, settings) if settings_file else _listed_classes(listing)
-    if not names:
-        count = 1 + max(n for path in files for n in parse_lines(path, lambda fields: int(number(fields[0]))))
-        limits.check_limit(count, limits.CLASSES, f"Classes in {listing.root}", "Check the first column.")
-        names = [str(index) for index in range(count)]
-        warnings.append(f"{listing.root} has no data.yaml or classes.txt, so its classes are numbers.")
-    label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
-    if len(label_of) < len(names):
-        repeated = next(name for index, name in enumerate(names) if label_of[name] != index)
-        warnings.append(f"{listing.root} gives several classes the name {repeated!r}; they become one.")
-    parse = partial(_annotation, labels=[label_of[name] for name in names], keypoints="kpt_shape" in settings)
-
-    def read(path: Path) -> Labels:
-        return Labels(parse_lines(path, parse), fractions=True)
-
-    found = [Entry(path.stem, listing.image_of(path), path, partial(read, path)) for path in files]
-    entries = one_for_each_image(listing, [entry for entry in found if entry.image], warnings)
-    if orphans := [entry.source for entry in found if not entry.image]:
-        warnings.append(f"{len(orphans)} label files have no image and are left out, such as {orphans[0]}.")
-    # An image with no label file is background, if others in its folder have one.
+def _with_background(listing: Listing, entries: list[Entry]) -> list[Entry]:
+    """An image with no label file is background, if others in its folder have one."""
     labelled = {entry.image for entry in entries if entry.image}
     folders = {image.parent for image in labelled}
-    background = [image for image in listing.images if image.parent in folders and image not in labelled]
-    background = [image for image in background if not is_drawing(image)]
-    entries += [Entry(image.stem, image, image, lambda: Labels([])) for image in background]
-    if background:
-        warnings.append(
-            f"{len(background)} images have no label file and count as background, such as {background[0]}."
+    withheld = {listing.key(path) for path in listing.excluded if path.suffix.lower() == ".txt"}
+    bare = [
+        p
+        for p in listing.images
+        if p not in labelled and listing.key(p) not in withheld and not is_drawing(p)
+    ]
+    background = [image for image in bare if image.parent in folders]
+    orphans = listing.left_out["having no image"] = [e.source for e in entries if not e.image]
+    stems = {stem_key(path.stem) for path in orphans}
+    if orphans and (suspects := [image for image in bare if stem_key(image.name) in stems] or background):
+        orphan = next(
+            (path for path in orphans if stem_key(path.stem) == stem_key(suspects[0].name)), orphans[0]
         )
-    entries.sort(key=lambda entry: str(entry.image))
-    groups = _stated_groups(listing, settings_file, settings, entries, warnings) if settings_file else None
-    return Contents("YOLO", list(label_of), groups or group_images(listing, entries), warnings)
+        raise InputError(
+            f"{len(orphans)} label files have no image, such as {orphan}, while {suspects[0]} has no labels. "
+            f"If they belong together, name them alike. If not, {listing.advise_excluding(orphan)}."
+        )
+    found = [entry for entry in entries if entry.image] + [Entry(p.stem, p, p) for p in background]
+    return sorted(found, key=lambda entry: str(entry.image))
 
 
-def _stated_groups(
-    listing: Listing, path: Path, settings: dict[str, Any], entries: list[Entry], warnings: list[str]
-) -> dict[str, Group] | None:
-    """The splits as the YAML file states them, or None if its paths fit nothing here."""
-    by_image = {entry.image: entry for entry in entries}
-    groups = {}
-    for split, places in _stated_places(listing, path, settings).items():
-        group = Group(f"`{split}` in {path.name}")
-        for stated, place in places.items():
-            if place is None and split != "test":  # exports state a test folder whether or not there is one
-                warnings.append(
-                    f"{path} names {stated}, which is not here, so the folders' names decide the splits."
-                )
-                return None
-            if place is not None and place.is_file():
-                group.entries += read_lists(listing, [place], by_image)
-            elif place is not None:
-                group.entries += [e for e in entries if e.image and e.image.is_relative_to(place)]
-        if group.entries:
-            groups[split] = group
-        elif split != "test":
-            raise InputError(f"No image of `{split}` in {path} has a label file. Add them under labels/.")
-    return with_the_rest(listing, groups, entries) if groups else None
+def read_yolo(listing: Listing) -> list[Entry]:
+    if not (files := find_text_labels(listing, _LINE)):
+        return []
+    names = _class_names(listing, set(files))
+    parse = partial(_object, names=names, keypoints="kpt_shape" in listing.settings.keys)
+    entries = _with_background(listing, with_images(listing, [read_text_labels(p, parse) for p in files]))
+    used = (int(item.name or 0) for entry in entries for item in entry.objects)
+    classes = dict.fromkeys(names or _numbers(listing, 1 + max(used, default=0)))
+    for entry in entries:
+        entry.classes, entry.fractions = classes, True
+    return entries
