@@ -160,6 +160,11 @@ def test_a_released_checkpoint_names_the_keys_that_it_needs(tmp_path):
         load()
     loaded = load(source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]], token_budget=None)
     assert loaded.levels[0].standardize[0].steps == 40
+    as_stored = load(
+        source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]], token_budget=None, average_statistics=False
+    )
+    image = torch.randn(1, 3, 64, 64)
+    assert_close(loaded.eval()(image), as_stored.eval()(image))
 
 
 @pytest.mark.parametrize(

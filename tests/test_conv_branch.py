@@ -96,20 +96,22 @@ def trained_with(hook, model, student):
     hook.before_run(runner)
     hook.before_train(runner)
     for runner.iter in range(3):
-        student.train()(2 * torch.randn(1, 3, 64, 64) + 1)
+        student.train()(2 * torch.randn(1, 3, 256, 256) + 1)
         hook.after_train_iter(runner, runner.iter)
     return runner
 
 
+@pytest.mark.parametrize("momentum", [0.001, 0.9999])  # mmdet's default, and nearly a copy
 @torch.no_grad()
-def test_a_mean_teacher_gives_its_students_maps():
+def test_a_mean_teacher_gives_its_students_maps(momentum):
     from mmdet.engine.hooks import MeanTeacherHook
 
     model = torch.nn.ModuleDict({"student": backbone(), "teacher": backbone()}).eval()
     model.teacher.load_state_dict(model.student.state_dict())
-    trained_with(MeanTeacherHook(momentum=0.9999), model, model.student)
-    image = torch.randn(1, 3, 64, 64)
-    assert_close(model.teacher(image), model.student.eval()(image), atol=0.01, rtol=0.01)
+    trained_with(MeanTeacherHook(momentum=momentum), model, model.student)
+    image = torch.randn(1, 3, 256, 256)
+    for found, wanted in zip(model.teacher(image), model.student.eval()(image), strict=True):
+        assert (found - wanted).norm() < 0.1 * wanted.norm()  # an average of three steps' statistics
 
 
 @pytest.mark.filterwarnings("ignore:The value of momentum")

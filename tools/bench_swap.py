@@ -20,6 +20,7 @@ from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import InstanceData
 
 from vit_backbone.engine.configs import load_config
+from vit_backbone.engine.cpu_training import fuse_adam
 from vit_backbone.engine.swap import swap
 from vit_backbone.vit.speed import cpu
 
@@ -36,6 +37,8 @@ class Detector:
         self.wrapper = build_optim_wrapper(self.model, cfg.optim_wrapper)
         for group in self.wrapper.optimizer.param_groups:
             group["lr"] = 0.0
+        fuse_adam(self.wrapper.optimizer)  # as `train` does
+        self.job("training step", (256, 256))()  # makes the optimiser's state, which would count twice
 
     def job(self, name: str, size: tuple[int, int]) -> Callable[[], Any]:
         from mmdet.structures import DetDataSample

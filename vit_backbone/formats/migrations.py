@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..models.backbones.maps import SOURCE_STDS_OF_VERSION_1
 from ..models.parts import kind, walk
 
 # Version 1 of a BEV model's config had one flat set of keys, with these defaults.
@@ -17,7 +18,7 @@ _FLAT_BEV = dict(
 # The defaults of version 1 that have changed since. Its checkpoints do not state them.
 _BACKBONE = dict(
     token_budget=None,
-    source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]],
+    source_stds=SOURCE_STDS_OF_VERSION_1,
     average_statistics=False,
     check_input=False,
 )

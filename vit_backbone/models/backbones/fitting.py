@@ -21,7 +21,7 @@ class _Regression:
     def __init__(self, level: MixedLevel) -> None:
         mixes = cast(list[nn.Linear], level.mixes)
         inputs, outputs = sum(mix.in_features for mix in mixes), mixes[0].out_features
-        self.gram = torch.zeros(inputs + 1, inputs + 1, dtype=torch.float64)  # the last is 1
+        self.gram = torch.zeros(inputs + 1, inputs + 1, dtype=torch.float64, device="cpu")  # the last is 1
         self.cross = self.gram.new_zeros(inputs + 1, outputs)
         self.squares = self.gram.new_zeros(())
         self.negatives = self.gram.new_zeros(())  # how many of the targets are

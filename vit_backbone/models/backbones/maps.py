@@ -24,6 +24,8 @@ _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 # For the branch's features and the tokens, in maps of stride 4 or less, 8, and 16 or more. Both sources count
 # alike. The fine maps are twice as strong, as an FPN adds the coarse ones to them, which would drown detail.
 SOURCE_STDS = ((2.0, 2.0), (2.0, 2.0), (1.0, 1.0))
+# What a checkpoint with no record of them was trained with. mmdet's own tools load it without any migration.
+SOURCE_STDS_OF_VERSION_1 = [[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]]
 
 
 class FeatureMaps(nn.Module):

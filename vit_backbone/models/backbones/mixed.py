@@ -14,6 +14,7 @@ from .padding import cells, fill_padding, resize_cells
 
 _THRESHOLD = 0.4  # standard deviations of the mix, which a third of its values exceed
 _QUIET = 0.05  # of the mean variance: a channel that is quieter than this is not amplified further
+_START_MASS = 1e-7  # how much the statistics of a new layer count, beside those of a trained one
 
 
 class Standardize(nn.Module):
@@ -26,32 +27,44 @@ class Standardize(nn.Module):
         channels: Of the input.
         std: The standard deviation that each channel gets.
         as_parameters: Hold the statistics as frozen parameters, since a mean teacher copies no buffers.
+            They are then stored times `mass`, which is next to 0 in a new layer and 1 in a trained one.
+            So the teacher's slow average is right from its first step, as Adam's corrected moments are.
     """
 
     mean: Tensor
     variance: Tensor
+    mass: Tensor | None
     steps: Tensor
 
     def __init__(self, channels: int, std: float = 0.5, as_parameters: bool = False) -> None:
         super().__init__()
         self.std = std
-        for name, start in (("mean", torch.zeros(channels)), ("variance", torch.ones(channels))):
+        starts = {"mean": torch.zeros(channels), "variance": torch.ones(channels), "mass": torch.ones(1)}
+        for name, start in starts.items():
             if as_parameters:
-                self.register_parameter(name, nn.Parameter(start, requires_grad=False))
+                self.register_parameter(name, nn.Parameter(_START_MASS * start, requires_grad=False))
             else:
-                self.register_buffer(name, start)
+                self.register_buffer(name, None if name == "mass" else start)
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *args: Any, **kwargs: Any) -> None:
+        if self.mass is not None and prefix + "mean" in state_dict:  # buffers are stored as they are
+            state_dict.setdefault(prefix + "mass", torch.ones(1))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _value(self, statistic: Tensor) -> Tensor:
+        return statistic if self.mass is None else statistic.detach() / self.mass.detach()
 
     @property
     def scale(self) -> Tensor:
-        variance = self.variance.detach()
+        variance = self._value(self.variance)
         return self.std * (variance + _QUIET * variance.mean() + 1e-4).rsqrt()
 
     def forward(self, x: Tensor, real: Tensor | None = None) -> Tensor:
         """`x` is [batch, rows, columns, channels], and `real` [batch, rows, columns] leaves out padding."""
         if self.training:
             self._update(x.detach().to(self.mean), real)
-        return (x - self.mean.detach()).mul_(self.scale)
+        return (x - self._value(self.mean)).mul_(self.scale)
 
     @torch.no_grad()
     def _update(self, x: Tensor, real: Tensor | None) -> None:
@@ -65,6 +78,10 @@ class Standardize(nn.Module):
         def move(statistic: Tensor, value: Tensor) -> None:  # a step that overflowed in float16 is left out
             statistic.lerp_(value.where(value.isfinite(), statistic), self.steps.to(x.dtype).reciprocal())
 
+        if self.mass is not None:
+            for statistic in (self.mean, self.variance):
+                statistic.div_(self.mass)
+            self.mass.fill_(1)
         self.steps += 1
         move(self.mean, average(x))
         move(self.variance, average((x - self.mean).square_()))

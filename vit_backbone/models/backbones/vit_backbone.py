@@ -19,13 +19,12 @@ from ...vit.spec import ViTSpec
 from ...vit.weights.layout import list_briefly
 from . import standardized  # noqa: F401  (registers the control for comparisons)
 from .conv_branch import ConvBranchSpec
-from .maps import SOURCE_STDS, FeatureMaps
+from .maps import SOURCE_STDS, SOURCE_STDS_OF_VERSION_1, FeatureMaps
 from .normalisation import check_value_range
 
 RESNET_CHANNELS = (256, 512, 1024, 2048)
 RESNET_STRIDES = (4, 8, 16, 32)
 _ARCHITECTURE = "architecture_json"  # in the state: the keys that the levels' weights depend on
-_UNRECORDED_STDS = [[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]]  # of a branch whose state lacks that entry
 
 
 def build_vit(
@@ -196,7 +195,7 @@ class ViTBackbone(FeatureMaps):
         if record is not None:
             stored = json.loads(bytes(record.to(torch.uint8).tolist()))
         elif any(key.startswith("conv_branch.") for key in state):
-            stored = {"conv_branch": {}, "source_stds": _UNRECORDED_STDS}
+            stored = {"conv_branch": {}, "source_stds": SOURCE_STDS_OF_VERSION_1}
         else:
             stored = {"conv_branch": None}
         wanted = {key: value for key, value in stored.items() if self._architecture.get(key) != value}
@@ -221,4 +220,4 @@ class ViTBackbone(FeatureMaps):
 
 
 def _level_shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
-    return {key: value.shape for key, value in state.items() if key.startswith("levels.")}
+    return {key: x.shape for key, x in state.items() if key.startswith("levels.") and key.endswith(".weight")}
