@@ -297,3 +297,15 @@ def test_two_objects_in_neighbouring_cells_are_both_found():
         5,
         6,
     ]
+
+
+@pytest.mark.parametrize("head", ["CentreHead", "QueryHead", "VehicleMapHead", "ImageHead"])
+def test_no_loss_takes_an_ignored_box_for_background(head):
+    model = small_bev(view=None if head == "ImageHead" else ATTENTION, head=dict(type=head)).eval()
+    empty = replace(random_frame(0, 6), annotations=Boxes.of())
+    all_round = [[5 * np.cos(a), 5 * np.sin(a), 1, 4, 4, 4, a, 0, 0] for a in np.arange(8) * np.pi / 4]
+    plain, spared = (
+        model.loss([replace(empty, ignored_boxes=boxes)])
+        for boxes in (Boxes.of(), Boxes.of(all_round, ["car"] * 8))
+    )
+    assert any(plain.values()) and all(spared[name] < 0.9 * value for name, value in plain.items() if value)

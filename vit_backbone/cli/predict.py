@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from ..models.fusion.navigation import COMMANDS
 from ..models.registry import BEVDetector, WaypointPlanner
 from ..models.vlm.routes import RouteFollower
 from ..viz.canvas import draw_boxes_2d
+from ..viz.recording import Recording, open_recording
 from ..viz.sheets import detection_sheet
 from ..viz.video import write_video
 from . import options
@@ -60,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--command", dest="turn", choices=COMMANDS, help="also plan a path for this command")
     parser.add_argument("--limit", type=options.positive, help="stop after this many images or frames")
+    parser.add_argument("--rerun", action="store_true", help="for frames: also write a Rerun recording")
     options.add_frame(parser)
     options.add_device(parser)
 
@@ -122,9 +125,9 @@ def _load_model(args: argparse.Namespace) -> tuple[Any, str]:
 
 
 def _chosen_images(args: argparse.Namespace, by_class: bool) -> list[Path]:
-    if args.frame is not None or args.box_layout:
+    if args.frame is not None or args.box_layout or args.rerun:
         raise InputError(
-            "--frame and --box-layout are for calibrated frames, and this model reads single images."
+            "--frame, --box-layout and --rerun are for calibrated frames, and this model reads single images."
         )
     if args.split and by_class:
         paths = [Path(path) for path, _ in read_class_folders(args.path, args.split)[1]]
@@ -187,7 +190,7 @@ def _on_frames(model: Any, notice: str, args: argparse.Namespace) -> dict[str, A
     stream, frames = model.stream() if isinstance(model, BEVDetector) else None, []
     planner = args.turn and (load_head(DEMO_PLANNER).to(args.device) if stream else model)
 
-    def pictures() -> Iterator[np.ndarray]:
+    def pictures(recording: Recording | None) -> Iterator[np.ndarray]:
         for index in tqdm(chosen, "Predicting", delay=1):
             record = records[index]
             frame, before = record.load(), predecessor(records, index, record)
@@ -208,26 +211,29 @@ def _on_frames(model: Any, notice: str, args: argparse.Namespace) -> dict[str, A
                 paths = {args.turn: _plan(planner, args.turn, frame, before)}
                 row |= {"command": args.turn, "waypoints": paths[args.turn].tolist()}
             frames.append(row)
+            if recording:
+                recording.add(index, frame, boxes, grid, vehicles, paths)
             if frame.images:  # stored tokens have none
                 yield detection_sheet(
                     frame, boxes, grid, notice or f"{frame.scene}, frame {index}", vehicles, paths
                 )
 
-    if is_token_folder(args.path):
-        return {"notice": notice, "picture": next(pictures(), None), "frames": frames}
-    if len(chosen) == 1:
-        write_drawing(picture, *pictures())
-    else:
-        write_video(picture, pictures())
+    with open_recording(args.output / "predictions.rrd") if args.rerun else nullcontext() as recording:
+        if is_token_folder(args.path):
+            return {"notice": notice, "picture": next(pictures(recording), None), "frames": frames}
+        if len(chosen) == 1:
+            write_drawing(picture, *pictures(recording))
+        else:
+            write_video(picture, pictures(recording))
     return {"notice": notice, "picture": str(picture), "frames": frames}
 
 
 def _rows(boxes: Boxes) -> list[dict[str, Any]]:
     return [
-        {"label": str(label), "score": float(score), "centre": box[:3]}
+        {"label": str(label), "id": int(number), "score": float(score), "centre": box[:3]}
         | ({"velocity": box[7:]} if np.isfinite(box[7:]).all() else {})
         | dict(zip(("length", "width", "height", "yaw"), box[3:7]))
-        for box, label, score in zip(boxes.values.tolist(), boxes.labels, boxes.scores)
+        for box, label, number, score in zip(boxes.values.tolist(), boxes.labels, boxes.ids, boxes.scores)
     ]
 
 

@@ -34,6 +34,18 @@ def sees_all_round(rig: CameraRig) -> bool:
     return bool(in_view(rig, poles).all())
 
 
+def outlines(rig: CameraRig, values: np.ndarray) -> list[np.ndarray]:
+    """For each camera, left, top, right and bottom [count, 4] of the boxes that it sees."""
+    if not len(values):
+        return [np.zeros((0, 4))] * len(rig)
+    return [_outlines(pixels, visible) for pixels, visible in zip(*_project(rig, values))]
+
+
+def _outlines(pixels: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    shown = np.where(visible[..., None], pixels, np.nan)[visible.any(1)]
+    return np.hstack([np.nanmin(shown, 1) - 0.5, np.nanmax(shown, 1) + 0.5])
+
+
 def in_regions(rig: CameraRig, regions: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
     """[K]: whether half of each box's outline in some camera lies in one of that camera's regions [R, 4]."""
     covered = np.zeros(len(values), bool)
@@ -41,8 +53,7 @@ def in_regions(rig: CameraRig, regions: Sequence[np.ndarray], values: np.ndarray
         return covered
     for camera_regions, pixels, visible in zip(regions, *_project(rig, values)):
         seen = visible.any(1)
-        shown = np.where(visible[seen, :, None], pixels[seen], np.nan)
-        low, high = np.nanmin(shown, 1)[:, None] - 0.5, np.nanmax(shown, 1)[:, None] + 0.5
+        low, high = np.split(_outlines(pixels, visible)[:, None], 2, -1)
         shared = (
             (np.minimum(high, camera_regions[:, 2:]) - np.maximum(low, camera_regions[:, :2]))
             .clip(0)

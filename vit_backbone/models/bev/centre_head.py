@@ -50,6 +50,7 @@ class CentreHead(nn.Module):
         heat = torch.zeros_like(logits.mT).scatter_reduce(1, classes, bumps, "amax").mT
         p = logits.sigmoid()
         found, empty = (1 - p) ** 2 * F.logsigmoid(logits), (1 - heat) ** 4 * p**2 * F.logsigmoid(-logits)
+        empty = empty * ~targets.ignores(self.grid.centres(bev.device))[..., None]
         heat_loss = -torch.where(heat == 1, found, empty).sum()
         # The peak may land beside the true cell, so the neighbours learn the box too.
         weight, owner = bumps.max(1)

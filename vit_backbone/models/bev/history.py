@@ -1,5 +1,6 @@
 """The frame before: which samples have one, and what a model keeps of it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,10 @@ from ...errors import InputError
 from ...geometry.boxes import Boxes
 from ...geometry.frame import Frame, follows, seconds_between
 from .records import Prediction
+from .tracking import Tracker
+
+# Tracks need some clock, to know how far a match may lie. No velocity that is reported comes from it.
+_TRACK_STEP = 0.5  # seconds
 
 
 class Moment(NamedTuple):
@@ -65,21 +70,32 @@ def split_previous(previous: Mapping[str, Tensor]) -> tuple[list[Step], dict[str
 
 
 class BEVStream:
-    """Gives what `model.detect([frame], [last_frame])` gives, without encoding the last frame again."""
+    """Gives what `model.detect([frame], [last_frame])` gives, without encoding the last frame again.
+
+    Its boxes also have `ids`: within a scene, an object keeps its number.
+    """
 
     def __init__(self, predict: Callable[[Frame, History | None], tuple[Prediction, Memory]]) -> None:
-        self._predict = predict
+        self._predict, self._tracker = predict, Tracker()
         self._last: Any = None  # a Moment and its Memory
 
     def reset(self) -> None:
-        """Forget the last frame."""
+        """Forget the last frame, and the tracks."""
         self._last = None
 
     def __call__(self, frame: Frame) -> Prediction:
-        steps = steps_between([frame], [self._last and self._last[0]])
-        prediction, memory = self._predict(frame, History(steps, self._last[1]) if steps else None)
-        pose = (
-            None if frame.world_from_ego is None else frame.world_from_ego.copy()
-        )  # the caller may reuse it
-        self._last = Moment(frame.scene, frame.seconds, pose), memory
+        before, memory = self._last or (None, None)
+        steps = steps_between([frame], [before])
+        prediction, memory = self._predict(frame, History(steps, memory) if steps else None)
+        pose = None if frame.world_from_ego is None else frame.world_from_ego.copy()  # callers may reuse it
+        now = Moment(frame.scene, frame.seconds, pose)
+        prediction["boxes"], self._last = self._tracked(prediction.boxes, now, before), (now, memory)
         return prediction
+
+    def _tracked(self, boxes: Boxes, now: Moment, before: Moment | None) -> Boxes:
+        if before is None or not follows(now, before):
+            self._tracker.forget()
+            return self._tracker(boxes, 0, None if now.world_from_ego is None else np.eye(4))
+        seconds, steps = seconds_between(before, now), steps_between([now], [before])
+        motion = np.linalg.inv(steps[0].previous_from_ego) if steps else None
+        return self._tracker(boxes, _TRACK_STEP if math.isnan(seconds) else seconds, motion)

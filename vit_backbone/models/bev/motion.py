@@ -6,14 +6,14 @@ import numpy as np
 
 from ...geometry.boxes import Boxes
 
-_FASTEST = 3.5  # of its own lengths a second, which is 15 m/s for a car and 2.5 m/s for a pedestrian
+FASTEST = 3.5  # of its own lengths a second, which is 15 m/s for a car and 2.5 m/s for a pedestrian
 _NOISE = 0.2, 0.03  # of a position: metres, and the share of its distance
-_SURE = 0.15  # the least score of an earlier box
+SURE = 0.15  # the least score of an earlier box
 
 
 def with_velocities(now: Boxes, before: Boxes, seconds: float) -> Boxes:
     """Both are in today's ego frame. Objects move along their length, and one with no match keeps its NaN."""
-    before = before[before.scores >= _SURE]
+    before = before[before.scores >= SURE]
     if not len(now) or not len(before):
         return now
     front = np.column_stack([np.cos(now.values[:, 6]), np.sin(now.values[:, 6])])
@@ -21,7 +21,7 @@ def with_velocities(now: Boxes, before: Boxes, seconds: float) -> Boxes:
     along = (steps * front[:, None]).sum(-1)
     across = np.linalg.norm(steps - along[..., None] * front[:, None], axis=-1)
     noise = (_NOISE[0] + _NOISE[1] * np.linalg.norm(now.values[:, :2], axis=1))[:, None]
-    reach = _FASTEST * now.values[:, 3:4] * seconds + 2 * noise
+    reach = FASTEST * now.values[:, 3:4] * seconds + 2 * noise
     costs = np.hypot(along / reach, across / (3 * noise))
     costs[now.labels[:, None] != before.labels] = np.inf
     values = now.values.copy()

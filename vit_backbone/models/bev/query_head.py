@@ -87,6 +87,8 @@ class QueryHead(nn.Module):
     def loss(self, bev: Tensor, targets: Targets) -> dict[str, Tensor]:
         logits, codes = self(bev)
         positive, negative = _focal(logits)
+        ignored = torch.stack([targets.ignores(layer[..., :2]) for layer in codes.detach()])
+        negative = negative * ~ignored[..., None]
         gain = (positive - negative).gather(3, targets.labels[:, None].expand(*logits.shape[:3], -1))
         apart = (codes[..., None, :2] - targets.boxes[:, None, :, :2]).detach().abs().sum(-1)
         real = targets.mask & self.grid.index(targets.boxes)[1]

@@ -12,6 +12,7 @@ from ...errors import InputError
 from ...geometry.boxes import Boxes
 from ...geometry.cameras import Cameras
 from ...geometry.frame import Frame
+from ...geometry.visibility import outlines
 from ...tensors import upload
 from .grid import BEVGrid
 
@@ -20,6 +21,7 @@ _BOXES_AT_ONCE = 128  # where every cell or ray meets every box, this bounds the
 _PADDING = (0.0, 0, 0, 1, 1, 1, 0, 0, 0)  # a unit cube, so that its terms in a loss are finite
 _LATTICE = list(itertools.product((-0.5, 0, 0.5), repeat=3))  # corners alone miss a bus that fills the view
 _NOWHERE = -1e4  # pixels
+_LOW = 0.5  # metres above the ground, where any road user has a part
 
 
 class _Record(dict[str, Any]):
@@ -48,6 +50,7 @@ class Targets(_Record):
     labels: Tensor  # [batch, K]: indices into the model's classes
     mask: Tensor  # [batch, K]: True for a box of one of the classes that some camera sees
     is_vehicle: Tensor  # [batch, K]: the same for a vehicle, of whatever class
+    cameras: Cameras
 
     @classmethod
     def checked(cls, given: Mapping[str, Any], classes: Sequence[str], cameras: Cameras) -> "Targets":
@@ -64,7 +67,28 @@ class Targets(_Record):
         boxes = boxes.where((real | vehicles)[..., None], upload(_PADDING, device))
         seen = _in_view(boxes, cameras)
         own.update(boxes=boxes, labels=labels.clamp(min=0), mask=real & seen, is_vehicle=vehicles & seen)
+        own["cameras"] = cameras
         return own
+
+    def ignores(self, places: Tensor) -> Tensor:
+        """Bool [batch, P]: the places, x and y [batch, P, 2] or [P, 2], where an object may have no label."""
+        if not self._has_ignored_regions():
+            return self.mask.new_zeros(len(self.mask), places.shape[-2])
+        pixels, seen = self.cameras.project(torch.nn.functional.pad(places, (0, 1), value=_LOW).unsqueeze(-3))
+        starts, ends = self.ignored_regions[:, :, None].split(2, -1)
+        inside = ((pixels[..., None, :] >= starts) & (pixels[..., None, :] <= ends)).all(-1)
+        return (inside.any(-1) & seen).any(1)
+
+    def ignored_tokens(self, rows: int, columns: int, side: float) -> Tensor:
+        """Bool [batch, cameras, rows, columns]: the same for squares of `side` pixels in each image."""
+        if not self._has_ignored_regions():
+            return self.mask.new_zeros(*self.cameras.sizes.shape[:2], rows, columns)
+        left, top, right, bottom = ((self.ignored_regions + 0.5) / side).floor()[..., None].unbind(3)
+        y, x = (torch.arange(count, device=left.device) for count in (rows, columns))
+        return (((y >= top) & (y <= bottom))[..., None] & ((x >= left) & (x <= right))[..., None, :]).any(2)
+
+    def _has_ignored_regions(self) -> bool:
+        return "ignored_regions" in self and self.ignored_regions.numel() > 0
 
     def chunks(self) -> Iterator[tuple[Tensor, Tensor]]:
         """The boxes and their mask, a few at a time."""
@@ -125,11 +149,15 @@ def box_tensors(samples: Sequence[Boxes], classes: Sequence[str]) -> dict[str, T
 
 
 def frame_targets(frames: Sequence[Frame], classes: Sequence[str]) -> dict[str, Tensor]:
-    """What `Targets.checked` takes. `ignored_regions` is [batch, cameras, R, 4], in pixels."""
-    most = max(len(regions) for frame in frames for regions in frame.ignored_regions)
+    """What `Targets.checked` takes. `ignored_regions` has the outlines of the ignored boxes too."""
+    by_frame = [
+        list(map(np.vstack, zip(frame.ignored_regions, outlines(frame.rig, frame.ignored_boxes.values))))
+        for frame in frames
+    ]
+    most = max(len(regions) for by_camera in by_frame for regions in by_camera)
     ignored = torch.full((len(frames), max(len(frame.rig) for frame in frames), most, 4), _NOWHERE)
-    for sample, frame in enumerate(frames):
-        for camera, regions in enumerate(frame.ignored_regions):
+    for sample, by_camera in enumerate(by_frame):
+        for camera, regions in enumerate(by_camera):
             ignored[sample, camera, : len(regions)] = torch.from_numpy(regions)
     return box_tensors([frame.annotations for frame in frames], classes) | {"ignored_regions": ignored}
 

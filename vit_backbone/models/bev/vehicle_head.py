@@ -28,7 +28,9 @@ class VehicleMapHead(nn.Module):
 
     def loss(self, bev: Tensor, targets: Targets) -> dict[str, Tensor]:
         wanted = targets.footprints(self.grid, targets.is_vehicle).float()
-        return {"loss_vehicles": 10 * F.binary_cross_entropy_with_logits(self(bev), wanted, 1 + wanted)}
+        counted = ~targets.ignores(self.grid.centres(bev.device)).view_as(wanted)
+        weights = 2 * wanted + (1 - wanted) * counted
+        return {"loss_vehicles": 10 * F.binary_cross_entropy_with_logits(self(bev), wanted, weights)}
 
     def predict(self, bev: Tensor) -> dict[str, Tensor]:
         return {"vehicles": self(bev).sigmoid()}

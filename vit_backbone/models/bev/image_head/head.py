@@ -78,7 +78,6 @@ class ImageHead(nn.Module):
         return self.refiner(cells.features, tokens.stride / FINER, tokens.calibration, rays, guesses)
 
     def loss(self, tokens: CameraTokens, targets: Targets) -> dict[str, Tensor]:
-        """Any `targets.ignored_regions`, [batch, cameras, R, 4] in pixels, may show objects with no label."""
         cells = self._read(tokens)
         box, heat, share = assign(cells.rays, cells.real, targets)
         count = share.sum().clamp(min=1)
@@ -87,11 +86,8 @@ class ImageHead(nn.Module):
         errors = F.binary_cross_entropy_with_logits(cells.logits, wanted, reduction="none")
         errors = (errors * (cells.logits.sigmoid() - wanted) ** 2).sum(-1)
         # A near object covers hundreds of cells, and would drown the far ones.
-        background = cells.real
-        if "ignored_regions" in targets:
-            background = background & ~_cells_in(
-                targets.ignored_regions, cells.features, tokens.stride / FINER
-            )
+        ignored = targets.ignored_tokens(*cells.features.shape[2:4], tokens.stride / FINER)
+        background = cells.real & ~ignored.flatten(2)
         weights = torch.where(heat > 0, (4 * share / heat.clamp(min=1e-6)).clamp(0.1, 1), background.float())
         boxes = pick(targets.boxes, box.flatten(1)).view(*box.shape, -1)
         first = _box_errors(cells.rays, cells.codes, boxes)
@@ -132,14 +128,6 @@ class ImageHead(nn.Module):
         boxes, labels, scores = merge(found, pick(rays.origin.flatten(1, 2), best))
         scores, order = (scores * self.grid.index(boxes)[1]).topk(scores.shape[1])
         return Detections(pick(boxes, order), labels.gather(1, order), scores)._asdict()
-
-
-def _cells_in(regions: Tensor, maps: Tensor, side: float) -> Tensor:
-    """[batch, cameras, cells]: the cells of `maps`, with a side of `side` pixels, that touch a region."""
-    left, top, right, bottom = ((regions + 0.5) / side).floor()[..., None].unbind(3)
-    rows, columns = (torch.arange(count, device=maps.device) for count in maps.shape[2:4])
-    down, across = (rows >= top) & (rows <= bottom), (columns >= left) & (columns <= right)
-    return (down[..., None] & across[..., None, :]).any(2).flatten(2)
 
 
 def _box_errors(rays: Rays, codes: Tensor, boxes: Tensor) -> Tensor:
