@@ -14,21 +14,23 @@ from conftest import unavailable
 from helpers import small_vit
 from PIL import Image
 
-from vit_backbone import load_frame, plot_vit
+from vit_backbone import load_frame, load_model, plot_vit
+from vit_backbone.vit.model import DEFAULT_WEIGHTS
 from vit_backbone.viz.explorer import content as explore
 from vit_backbone.viz.plots import attention_distances
 
 ROWS, COLUMNS = 8, 15
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which("chromium")):
-        unavailable("chromium is not installed")
+    if not (program := shutil.which(request.param)):
+        unavailable(f"{request.param} is not installed")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        stock = {"channel": "moz-firefox"} if request.param == "firefox" else {}
+        yield getattr(playwright, request.param).launch(executable_path=program, **stock)
 
 
 @pytest.fixture
@@ -152,9 +154,13 @@ def test_keys_plain_view_and_zoom(explored, browse):
     for mode in page.locator("#modes button").all_inner_texts():
         layers = show(page, mode)
         pictures.add(front.evaluate("(canvas) => canvas.toDataURL()"))
-        assert bool(page.inner_text("#key")) == any(layers) == (mode != "Image")
+        assert (page.inner_text("#key") != "chosen patch") == any(layers) == (mode != "Image")
     assert len(pictures) == 8
     show(page, "Image")
+    marked = front.evaluate("(canvas) => canvas.toDataURL()")
+    page.keyboard.press("ArrowLeft")
+    assert front.evaluate("(canvas) => canvas.toDataURL()") != marked
+    page.keyboard.press("ArrowRight")
     small = front.bounding_box()["width"]
     for _ in range(3):
         page.keyboard.press("+")
@@ -166,11 +172,63 @@ def test_keys_plain_view_and_zoom(explored, browse):
     assert numbers(page)["Row, column"] == f"4, {COLUMNS - 1}"  # the view has followed the patch
 
 
+def test_the_weight_on_cls_and_registers_is_stated(explored, browse):
+    path, vit, images = explored
+    page = browse(path)
+    (last,) = vit.attention(images, (1,))
+    for mode, slot in (("Attention", 3 + 4 * COLUMNS + 7), ("CLS attention", 0)):
+        show(page, mode)
+        stated = re.match(r"(\S+)% of the weight is on CLS and 2 registers", page.inner_text("#legend"))
+        assert float(stated[1]) == pytest.approx(100 * last[1, :, slot, :3].sum(-1).mean().item(), abs=0.06)
+    faint = "weightScale([{ values: range(100).map((i) => 4e-7 * i) }]).position(4e-5)"  # 0.2% in all
+    assert page.evaluate(faint) < 0.05
+
+
+def test_the_page_says_what_the_keys_move_and_keeps_still(explored, browse):
+    page = browse(explored[0])
+    front, top = (
+        page.get_by_role("img", name="CAM_FRONT", exact=True),
+        page.locator("#matches").bounding_box()["y"],
+    )
+    click(front, 2.5 / COLUMNS, 1.5 / ROWS)
+    assert page.inner_text("#pointed") == "Row 1, column 2: 1.00"
+    page.keyboard.press("ArrowDown")
+    assert re.fullmatch(r"Row 1, column 2: -?0\.\d\d", page.inner_text("#pointed"))
+    assert page.locator("#matches").bounding_box()["y"] == top and "chosen patch" in page.inner_text(
+        "#arrows"
+    )
+    page.locator("#zoom").focus()
+    assert "“Zoom”" in page.inner_text("#arrows")
+    show(page, "BEV cell")
+    assert "chosen cell" in page.inner_text("#arrows")
+    assert "192 numbers" in page.inner_text("#glossary") and "This one has 2" in page.inner_text("#glossary")
+
+
+def test_a_zoomed_view_goes_to_the_camera_that_a_cell_reads(explored, browse):
+    page = browse(explored[0])
+    page.keyboard.press("+")
+    click(page.locator("#bev"), 0.49, 0.99)
+    assert page.locator("#views figcaption:visible").inner_text() == "CAM_BACK"
+    assert re.search(r"lands on (1 patch|[2-4] patches) of CAM_BACK\. Cross", page.inner_text("#legend"))
+    click(page.locator("#bev"), 0.99, 0.51)
+    assert page.inner_text("#legend").startswith("No camera sees")
+    click(page.get_by_role("img", name="CAM_BACK", exact=True), 0.5, 0.01)
+    assert re.match(r"No cell reads|Blue: the (1 cell |[1-9]\d* cells)", page.inner_text("#bev-note"))
+
+
+@pytest.fixture(scope="module")
+def real_page(tmp_path_factory, data):
+    folder = tmp_path_factory.mktemp("real")
+    detector = load_model("real_vit-s")
+    frame, page = load_frame(data / "nuscenes-sample"), folder / "page.html"
+    result = explore.explore(frame, "sample", DEFAULT_WEIGHTS, page, folder / "plots", detector)
+    assert result["bytes"] < 15e6 and len(list(folder.glob("plots/*.png"))) == 3
+    return page, result["grids"]["CAM_FRONT"]
+
+
 @pytest.mark.slow
-def test_a_real_frame(cli, data, browse):
-    result = cli("explore", data / "nuscenes-sample", "--plots", "plots")
-    assert result["bytes"] < 15e6 and len(list(Path("plots").glob("*.png"))) == 3
-    page, (rows, columns) = browse("explore.html"), result["grids"]["CAM_FRONT"]
+def test_a_real_frame(real_page, data, browse):
+    page, (rows, columns) = browse(real_page[0]), real_page[1]
     for part in ("#views", "#key", "#matches", "#numbers", "#bev"):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] <= 720 and box["x"] + box["width"] <= 1280, part
@@ -183,6 +241,13 @@ def test_a_real_frame(cli, data, browse):
     column, row = ((frame.rig.project([[12.75, 2.25, 0]])[0][0, 0] + 0.5) // 14).int().tolist()
     marks = [layer["fills"][0]["patches"] for layer in page.evaluate("shown.layers")]
     assert row * columns + column in marks[1] and not marks[4]
+
+    shares = np.array([layer["values"] for layer in show(page, "Read by a box")])
+    camera, patch = np.unravel_index(shares.argmax(), shares.shape)
+    name, centre = page.evaluate(f"[views[{camera}].name, bev.boxes[0].box.slice(0, 3)]")
+    frame = load_frame(data / "nuscenes-sample").select([name]).resized((14 * rows, 14 * columns))
+    at = frame.rig.project([centre])[0][0, 0].flip(0).numpy() / 14
+    assert shares.sum() == pytest.approx(1, abs=0.01) and abs(at - 0.5 - divmod(patch, columns)).max() < 2
 
 
 def test_an_image_whose_name_is_markup(cli, browse):

@@ -15,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plots", type=Path, metavar="FOLDER", help="also write the three plots as PNG files"
     )
+    parser.add_argument("--checkpoint", help="a BEV model, to show what each of its boxes rests on")
+    parser.add_argument("--config", help="its config, if it has parts of your own")
     options.add_weights(parser)
     options.add_frame(parser)
 
@@ -24,7 +26,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     from ..datasets.images import SUFFIXES, read_image
     from ..datasets.scenes.example import generated_frames
+    from ..errors import InputError
     from ..formats.outputs import check_output
+    from ..load import load_with_notice
+    from ..models.bev.detector import BEVDetector
     from ..viz.explorer.content import explore
 
     for plot in ("attention_distance", "positions", "filters") if args.plots else ():
@@ -37,6 +42,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     else:
         subject = options.frame(args)
     name = Path(args.path).resolve().name if args.path else "a generated scene"
-    result = explore(subject, name, args.weights, args.output, args.plots)
+    detector, notice = load_with_notice(args.checkpoint, args.config) if args.checkpoint else (None, "")
+    if (args.checkpoint or args.config) and (
+        not isinstance(detector, BEVDetector) or isinstance(subject, torch.Tensor)
+    ):
+        raise InputError("--checkpoint must name a BEV model, and that needs a calibrated frame.")
+    result = explore(subject, name, args.weights, args.output, args.plots, detector, notice)
     print(f"Wrote {args.output}, {result['bytes'] / 1e6:.1f} MB. Open it in a browser.")
     return result

@@ -12,23 +12,20 @@ from torch import Tensor
 
 from ...errors import InputError
 from ...files import atomic_path
-from ...geometry.frame import Frame, ImageEdit
-from ...geometry.rig import CameraRig
-from ...models.bev.grid import BEVGrid
+from ...geometry.frame import Frame
+from ...models.bev.detector import BEVDetector
 from ...vit.images import fit_image
 from ...vit.model import ViT
 from ...vit.spec import Grid
 from .. import views
-from ..overhead import Overhead
 from ..plots import plot_vit
 from . import data_url, jpeg_url, packed, render_page
+from .ground import describe_ground
 
 _WEIGHTS_STORED = 30e6  # of attention, in a page
 _ATTENTION_BYTES = 11e6  # which leaves 4 MB for the rest
 _PICTURE_PIXELS = 5e6  # in a page
 _LEVELS = (31, 15, 11, 7, 3, 1)
-_GRID = BEVGrid(reach=24, cell=1.5, heights=(-0.4, 2.8))
-_PILLAR = 4  # points
 
 
 def _grids(images: Sequence[Tensor], vit: ViT) -> list[Grid]:
@@ -41,12 +38,15 @@ def _grids(images: Sequence[Tensor], vit: ViT) -> list[Grid]:
     return [(height, max(int(count / height), 1)) for height in rows]
 
 
-def _stored(weights: Tensor, levels: int) -> dict[str, Any]:
-    """The square roots of weights: each row's peak in 15 bits, and the others as steps up to that peak."""
-    roots = weights.sqrt()
+def _stored(weights: Tensor, prefix: int, levels: int) -> dict[str, Any]:
+    """Square roots: each row's peak and its sum over the patches in 15 bits, and steps up to that peak."""
+    roots, totals = weights[..., prefix:].sqrt(), weights[..., prefix:].sum(-1).sqrt()
     peaks = roots.amax(-1, keepdim=True).clamp(min=1e-10)
     steps = roots.mul_(levels / peaks).round_().byte()
-    return {"levels": levels, "steps": packed(steps), "peaks": packed((32767 * peaks).round().short())}
+    exact = {"peaks": peaks, "totals": totals.clamp(max=1)}
+    return {"levels": levels, "steps": packed(steps)} | {
+        name: packed((32767 * values).round().short()) for name, values in exact.items()
+    }
 
 
 def _picture(photo: Tensor, count: int) -> str:
@@ -80,37 +80,17 @@ def _groups(vit: ViT, images: Sequence[Tensor]) -> list[Any]:
     return groups
 
 
-def _ground(frame: Frame, grids: list[Grid], patch: int) -> tuple[dict[str, Any], list[list[list[int]]]]:
-    """The picture from above, and for each camera and cell the patches that its pillar lands on."""
-    small, above = views.thumbnails(frame), Overhead(_GRID.reach)
-    above.paint_ground(small.rig, views.pictures(small))
-    above.draw_rings(10)
-    sizes = [(rows * patch, columns * patch) for rows, columns in grids]
-    rig = frame.edited([ImageEdit(size, size) for size in sizes]).rig
-    return {"side": _GRID.side, "reach": _GRID.reach, "picture": jpeg_url(above.image)}, _reads(rig, patch)
-
-
-def _reads(rig: CameraRig, patch: int) -> list[list[list[int]]]:
-    """A cell's pillar is a few points, spread evenly over the grid's heights."""
-    low, high = _GRID.heights
-    heights = low + (torch.arange(_PILLAR) + 0.5) * (high - low) / _PILLAR
-    pillars = F.pad(_GRID.centres(), (0, 1))[:, None] + F.pad(heights[:, None], (2, 0))
-    pixels, visible = (x.unflatten(1, (-1, _PILLAR)) for x in rig.project(pillars.flatten(0, 1)))
-    reads = []
-    for at, seen, (_, width) in zip(pixels, visible, rig.sizes):
-        column, row = ((at + 0.5) // patch).long().unbind(-1)
-        patches = row * (width // patch) + column
-        reads.append(
-            [camera_patches[landed].unique().tolist() for camera_patches, landed in zip(patches, seen)]
-        )
-    return reads
-
-
 @torch.no_grad()
 def explore(
-    subject: Frame | Tensor, source: str, weights: str, output: Path, plots: Path | None
+    subject: Frame | Tensor,
+    source: str,
+    weights: str,
+    output: Path,
+    plots: Path | None,
+    detector: BEVDetector | None = None,
+    notice: str = "",
 ) -> dict[str, Any]:
-    """`subject` is a frame, or one RGB uint8 image."""
+    """`subject` is a frame, or one RGB uint8 image. `notice` is the `detector`'s."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output} must end in .html.")
     vit = ViT.from_pretrained(weights)
@@ -126,7 +106,7 @@ def explore(
     cameras = []
     for name, photo, image, grid, groups in zip(names, photos, images, grids, _groups(vit, images)):
         attention = torch.cat(vit.attention(image[None], range(spec.depth)))
-        tries = (_stored(attention[..., spec.prefix_length :], levels) for levels in _LEVELS)
+        tries = (_stored(attention, spec.prefix_length, levels) for levels in _LEVELS)
         tokens = vit(image[None]).patches[0]
         cameras.append(
             {
@@ -137,14 +117,11 @@ def explore(
                 "attention": next(
                     encoded for encoded in tries if len(encoded["steps"]) < _ATTENTION_BYTES / len(photos)
                 ),
-                "rollout": _stored(rollout(attention)[:, spec.prefix_length :], 255),
+                "rollout": _stored(rollout(attention), spec.prefix_length, 255),
                 "groups": groups,
             }
         )
-    bev = None
-    if isinstance(subject, Frame):
-        bev, reads = _ground(subject, grids, spec.patch)
-        cameras = [camera | {"reads": camera_reads} for camera, camera_reads in zip(cameras, reads)]
+    bev = describe_ground(subject, grids, spec.patch, detector) if isinstance(subject, Frame) else None
 
     pictures = {}
     for name, figure in plot_vit(vit, images[min(1, len(images) - 1)][None]).items():
@@ -160,9 +137,7 @@ def explore(
         "prefix": spec.prefix_length,
         "windows": bool(spec.window),
     }
+    page = {"source": source, "model": model, "notice": notice}
     with atomic_path(output) as scratch:
-        scratch.write_text(
-            render_page({"source": source, "model": model, "views": cameras, "bev": bev, "plots": pictures}),
-            "utf-8",
-        )
+        scratch.write_text(render_page(page | {"views": cameras, "bev": bev, "plots": pictures}), "utf-8")
     return {"output": str(output), "bytes": output.stat().st_size, "grids": dict(zip(names, grids))}

@@ -59,7 +59,7 @@ function drawView(view, side, { values, fills = [], outlines = [], labels = [] }
 }
 
 // Cells are numbered along x, then y. On the canvas, x is up and y is left.
-function drawGround(canvas, readers, chosenCell) {
+function drawGround(canvas, readers, chosenCell, chosenBox) {
   const pen = canvas.getContext("2d"), side = canvas.width / bev.side;
   const corner = (cell) => [Math.floor(cell / bev.side), cell % bev.side].map((n) => canvas.width - side * (n + 1));
   pen.drawImage(bev.picture, 0, 0, canvas.width, canvas.height);
@@ -67,4 +67,18 @@ function drawGround(canvas, readers, chosenCell) {
   readers.forEach((cell) => pen.fillRect(...corner(cell), side, side));
   Object.assign(pen, { lineWidth: 6, strokeStyle: CELL });
   if (chosenCell !== undefined) pen.strokeRect(...corner(chosenCell), side, side);
+  const scale = canvas.width / (2 * bev.reach), middle = canvas.width / 2;
+  bev.boxes?.forEach(({ box: [x, y, , length, width, , yaw] }, index) => {
+    pen.save();
+    pen.translate(middle - y * scale, middle - x * scale);
+    pen.rotate(-yaw);
+    Object.assign(pen, index === chosenBox ? { lineWidth: 6, strokeStyle: CELL } : { lineWidth: 3, strokeStyle: "#fff" });
+    pen.strokeRect((-width / 2) * scale, (-length / 2) * scale, width * scale, length * scale);
+    pen.restore();
+  });
+  Object.assign(pen, { font: "bold 26px sans-serif", fillStyle: "#fff", strokeStyle: "#000", lineWidth: 6, lineJoin: "round" });
+  for (const [text, x, y] of [["↑ x, ahead", middle - 12, 28], ["← y, left", 4, middle + 9]]) {
+    pen.strokeText(text, x, y);
+    pen.fillText(text, x, y);
+  }
 }

@@ -1,9 +1,11 @@
-// The model's numbers, read from what jobs/explore.py stored. A view is one camera.
+// The model's numbers, read from what content.py stored. A view is one camera.
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
 const { views, model, bev } = data;
 
 const range = (count) => [...Array(count).keys()];
+const counted = (count, one, many) => `${count} ${count === 1 ? one : many}`;
+const sum = (values) => values.reduce((total, value) => total + value, 0);
 const rowAndColumn = (view, patch) => [Math.floor(patch / view.grid[1]), patch % view.grid[1]];
 
 async function inflate(text) {
@@ -17,26 +19,30 @@ async function unpack(view) {
   for (const stored of [view.attention, view.rollout]) {
     stored.steps = new Uint8Array(await inflate(stored.steps));
     stored.peaks = new Int16Array(await inflate(stored.peaks));
+    stored.totals = new Int16Array(await inflate(stored.totals));
   }
 }
 
-// One query's weights on the patches. The square root of each is a step of the root of the row's peak.
-function weightsOf(view, { steps, levels, peaks }, row) {
+// One query's `values` on the patches, and their exact `total`. The rest of its weight is on CLS and the registers.
+// The square root of each value is a step of the root of the row's peak.
+function weightsOf(view, { steps, levels, peaks, totals }, row) {
   const step = peaks[row] / 32767 / levels;
-  return Array.from(steps.subarray(row * view.count, (row + 1) * view.count), (count) => (count * step) ** 2);
+  const values = Array.from(steps.subarray(row * view.count, (row + 1) * view.count), (count) => (count * step) ** 2);
+  return { values, total: (totals[row] / 32767) ** 2 };
 }
 
 function attentionOf(view, slot, block, heads) {
   const row = (head) => (block * model.heads + head) * (model.prefix + view.count) + slot;
   const rows = heads.map((head) => weightsOf(view, view.attention, row(head)));
-  return range(view.count).map((key) => rows.reduce((sum, own) => sum + own[key], 0) / rows.length);
+  const mean = (read) => sum(rows.map(read)) / rows.length;
+  return { values: range(view.count).map((key) => mean((own) => own.values[key])), total: mean((own) => own.total) };
 }
 
 const rolloutOf = (view, slot) => weightsOf(view, view.rollout, slot);
 
 function cosinesWith(queryView, patch, view) {
   const token = (own, index) => own.tokens.subarray(index * model.width, (index + 1) * model.width);
-  const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
+  const dot = (a, b) => a.reduce((total, value, i) => total + value * b[i], 0);
   const query = token(queryView, patch), square = dot(query, query);
   return range(view.count).map((index) => {
     const key = token(view, index);

@@ -2,7 +2,6 @@
 const $ = (id) => document.getElementById(id);
 const clamp = (value, count) => Math.min(Math.max(Math.floor(value), 0), count - 1);
 const modeNamed = (name) => MODES.find((mode) => mode.name === name);
-const HINT = "Click a patch, or use the arrow keys. + and - zoom.";
 const GAP = 4; // pixels between views
 const PLOTS = {
   attention_distance: [
@@ -29,6 +28,8 @@ const state = {
   view: views[Math.min(1, views.length - 1)],
   patch: 0,
   cell: 0,
+  pointer: undefined, // the last mouse event over a view, while it is there
+  get box() { return $("box").selectedIndex; },
   get zoom() { return Number($("zoom").value); },
   get block() { return Number($("block").value); },
   get heads() { return $("head").value === "mean" ? range(model.heads) : [Number($("head").value)]; },
@@ -49,7 +50,7 @@ function emptied(id) {
 
 function showViews() {
   const box = $("views"), { zoom } = state, columns = zoom ? 1 : Math.min(views.length, views.length > 9 ? 4 : 3);
-  const width = box.offsetWidth, height = Math.max(innerHeight - box.offsetTop - 175, 240);
+  const width = box.offsetWidth, height = Math.max(innerHeight - box.offsetTop - 195, 240);
   box.classList.toggle("zoomed", zoom > 1);
   box.style.maxHeight = zoom > 1 ? `${height}px` : "";
   const grids = [
@@ -60,9 +61,10 @@ function showViews() {
     const layer = shown.layers[index], isChosen = view === state.view;
     view.canvas.parentElement.hidden = zoom > 0 && !isChosen;
     if (zoom && !isChosen) return;
+    view.canvas.nextSibling.textContent = view.name + (layer.note ? `: ${layer.note}` : "");
     const rowHeight = zoom ? height : Math.max(height / Math.ceil(views.length / columns) - GAP, 120);
     const fitted = Math.min(((width + GAP - 1) / columns - GAP) / view.grid[1], rowHeight / view.grid[0]);
-    const marker = isChosen && !shown.plain ? [{ patches: [state.patch], colour: CHOSEN, width: 3 }] : [];
+    const marker = isChosen ? [{ patches: [state.patch], colour: CHOSEN, width: 3 }] : [];
     const marked = { ...layer, outlines: [...(layer.outlines ?? []), ...marker] };
     drawView(view, fitted * (zoom || 1), marked, shown.scale, grids);
   });
@@ -86,8 +88,8 @@ function showKey() {
     const ramp = add(key, "div", { className: "ramp" }, { background });
     scale.ticks.forEach((textContent) => add(ramp, "span", { textContent }));
   }
-  const whatIf = state.whatIf ? [{ outline: WHAT_IF, text: "what-if grid" }] : [];
-  for (const { fill, outline, text } of shown.plain ? [] : [{ outline: CHOSEN, text: "chosen patch" }, ...swatches, ...whatIf]) {
+  const whatIf = state.whatIf && !shown.plain ? [{ outline: WHAT_IF, text: "what-if grid" }] : [];
+  for (const { fill, outline, text } of [{ outline: CHOSEN, text: "chosen patch" }, ...swatches, ...whatIf]) {
     const entry = add(key, "span", { textContent: text });
     entry.prepend(add(entry, "i", { className: "swatch" }, { background: fill, borderColor: outline }));
   }
@@ -121,27 +123,53 @@ function showNumbers() {
 }
 
 function showGround() {
-  const readers = range(bev.side ** 2).filter((cell) => state.view.reads[cell].includes(state.patch));
+  const readers = range(bev.side ** 2).filter((cell) => bev.reads[views.indexOf(state.view)][cell].includes(state.patch));
   const active = state.mode.name === "BEV cell", metres = (steps) => (((steps + 0.5) * 2) / bev.side - 1) * bev.reach;
-  drawGround($("bev"), readers, active ? state.cell : undefined);
+  drawGround($("bev"), readers, active ? state.cell : undefined, state.mode.name === "Read by a box" ? state.box : undefined);
   const where = `Orange: the chosen cell, at x ${metres(state.cell % bev.side)} m, y ${metres(Math.floor(state.cell / bev.side))} m.`;
-  $("bev-note").textContent =
-    `Blue: the ${readers.length} cells that read the chosen patch. ` + (active ? where : "Click a cell to see what it reads.");
+  const blue = readers.length
+    ? `Blue: the ${counted(readers.length, "cell that reads", "cells that read")} the chosen patch. `
+    : "No cell reads the chosen patch: its line of sight misses the few points above each cell. ";
+  $("bev-note").textContent = blue + (active ? where : "Click a cell to see what it reads.");
+}
+
+// Of the patch under the pointer, or else of the chosen one.
+function showReadout() {
+  const pointed = views.find((view) => view.canvas === state.pointer?.target && !view.canvas.parentElement.hidden);
+  const view = pointed ?? state.view, [row, column] = pointed ? pointedAt(state.pointer, view.grid) : rowAndColumn(view, state.patch);
+  const value = shown.layers[views.indexOf(view)].values?.[row * view.grid[1] + column];
+  $("pointed").textContent =
+    `${pointed ? "Row" : "Chosen: row"} ${row}, column ${column}` + (value === undefined ? "" : `: ${shown.scale.format(value)}`);
+}
+
+// The arrow keys belong to a menu or a slider that has the focus, and otherwise to the cell or the patch.
+function arrowTarget() {
+  const focused = document.activeElement;
+  return focused.matches("select, [type=range], #bev") ? focused : $("views");
+}
+
+function showArrowTarget() {
+  const target = arrowTarget(), names = { views: "move the chosen patch", bev: "move the chosen cell" };
+  for (const id of Object.keys(names)) $(id).classList.toggle("steered", target === $(id));
+  const action = names[target.id] ?? `change “${target.labels[0].firstChild.textContent.trim()}”`;
+  $("arrows").textContent = `Arrow keys ${action}. ${target === $("views") ? "+ and - zoom." : "Click an image to move the patch."}`;
 }
 
 function show() {
   shown = state.mode.show(state);
   $("legend").textContent = shown.legend;
-  $("pointed").textContent = HINT;
   $("camera").selectedIndex = views.indexOf(state.view);
   $("block-shown").value = state.block;
   $("block").disabled = $("head").disabled = !state.mode.byBlock;
+  $("box-control").hidden = state.mode.name !== "Read by a box";
   $("lines").disabled = Boolean(shown.plain);
   for (const button of $("modes").children) button.ariaPressed = String(button.textContent === state.mode.name);
   showViews();
   showKey();
   showMatches();
   showNumbers();
+  showReadout();
+  showArrowTarget();
   if (bev) showGround();
 }
 
@@ -151,9 +179,22 @@ function choose(view, row, column) {
   follow(false);
 }
 
+// A zoomed view goes to the camera that shows the most of what was chosen, and to the patch that `patchOf` gives.
+function reveal(amounts, patchOf) {
+  const best = amounts.indexOf(Math.max(...amounts));
+  if (!state.zoom || !amounts[best]) return show();
+  choose(views[best], ...rowAndColumn(views[best], patchOf(best)));
+}
+
 function chooseCell(x, y) {
   Object.assign(state, { mode: modeNamed("BEV cell"), cell: clamp(y, bev.side) * bev.side + clamp(x, bev.side) });
-  show();
+  const reads = cellReads(state.cell);
+  reveal(reads.map((patches) => patches.length), (camera) => reads[camera].at(-1));
+}
+
+function chooseBox() {
+  const { shares = [[]] } = bev.boxes[state.box] ?? {};
+  reveal(shares.map(sum), (camera) => shares[camera].indexOf(Math.max(...shares[camera])));
 }
 
 // The row and column under the pointer, on a canvas that shows a grid of this shape.
@@ -169,9 +210,9 @@ function onKey(event) {
   if (zoomBy) {
     $("zoom").selectedIndex = clamp($("zoom").selectedIndex + zoomBy, $("zoom").length);
     $("zoom").oninput();
-  } else if (down === undefined || event.target.matches("select, [type=range]") || $("views").getBoundingClientRect().bottom < 0) {
+  } else if (down === undefined || arrowTarget().matches("select, input") || $("views").getBoundingClientRect().bottom < 0) {
     return; // a menu, a slider or the plots further down have their own use for the keys
-  } else if (event.target === $("bev")) {
+  } else if (arrowTarget() === $("bev")) {
     chooseCell((state.cell % bev.side) - down, Math.floor(state.cell / bev.side) - right);
   } else {
     const [row, column] = rowAndColumn(state.view, state.patch);
@@ -191,10 +232,9 @@ function addView(view, index) {
   add(figure, "figcaption", { textContent: view.name });
   add($("camera"), "option", { textContent: view.name });
   view.canvas.onclick = (event) => choose(view, ...pointedAt(event, view.grid));
-  view.canvas.onmouseleave = () => ($("pointed").textContent = HINT);
-  view.canvas.onmousemove = (event) => {
-    const [row, column] = pointedAt(event, view.grid), value = shown.layers[index].values?.[row * view.grid[1] + column];
-    $("pointed").textContent = `Row ${row}, column ${column}` + (value === undefined ? "" : `: ${shown.scale.format(value)}`);
+  view.canvas.onmousemove = view.canvas.onmouseleave = (event) => {
+    state.pointer = event.type === "mousemove" ? event : undefined;
+    showReadout();
   };
 }
 
@@ -202,8 +242,10 @@ function addControls() {
   for (const mode of MODES) {
     add($("modes"), "button", { textContent: mode.name }).onclick = () => {
       state.mode = mode;
-      show();
-      if (mode.name === "BEV cell") $("bev").focus({ preventScroll: true });
+      if (mode.name === "Read by a box") return chooseBox();
+      if (mode.name !== "BEV cell") return show();
+      $("bev").focus({ preventScroll: true });
+      chooseCell(state.cell % bev.side, state.cell / bev.side);
     };
   }
   const options = (id, entries) => entries.forEach(([value, textContent]) => add($(id), "option", { value, textContent }));
@@ -211,6 +253,9 @@ function addControls() {
   options("zoom", [...fitted, [2, "2 x"], [4, "4 x"]]);
   options("head", ["mean", ...range(model.heads)].map((head) => [head, head]));
   options("patch", [[0, "choose"], ...[8, 14, 16, 32].filter((n) => n !== model.patch).map((n) => [n, `${n} x ${n}`])]);
+  const place = ([x, y]) => `x ${x.toFixed(0)} m, y ${y.toFixed(0)} m`;
+  options("box", (bev?.boxes ?? []).map(({ label, score, box }, i) => [i, `${label} ${score.toFixed(2)} at ${place(box)}`]));
+  $("box").oninput = chooseBox;
   Object.assign($("block"), { max: model.depth - 1, value: model.depth - 1 });
   for (const id of ["block", "head", "patch", "lines"]) $(id).oninput = show;
   $("zoom").oninput = () => {
@@ -220,14 +265,32 @@ function addControls() {
   $("camera").oninput = () => choose(views[$("camera").selectedIndex], ...rowAndColumn(state.view, state.patch));
   $("camera-control").hidden = views.length === 1;
   addEventListener("keydown", onKey);
+  for (const name of ["focusin", "focusout"]) addEventListener(name, showArrowTarget);
   addEventListener("resize", showViews);
+}
+
+function glossary() {
+  const side = model.patch;
+  return [
+    ["Flattened", `A patch is 3 colours x ${side} x ${side} pixels, which is ${3 * side * side} numbers.`],
+    ["Embedded", `The first layer turns each patch into a token of ${model.width} numbers.`],
+    ["Sequence", PREFIX ? `The patches' tokens, after ${PREFIX}.` : "The patches' tokens, row by row."],
+    model.cls && ["CLS", "One more token, which has no patch, and learns to sum up the image."],
+    ["Registers", `Spare tokens with no patch, in which some ViTs keep notes on the whole image. This one has ${REGISTERS || "none"}.`],
+    ["Fast mode", 'speed="fast" merges alike patches, such as sky, so that later blocks have fewer tokens. Every other view shows the exact model.'],
+    bev && ["BEV", "Bird's-eye view: a grid of cells on the ground. The car is in the middle, x points ahead and y to the left, in metres."],
+  ].filter(Boolean);
 }
 
 function addText() {
   $("source").textContent = `${data.source} · ${model.name}`;
   $("own-patch").textContent = `${model.patch} x ${model.patch}`;
+  $("notice").textContent = data.notice;
+  for (const [word, meaning] of glossary()) {
+    add($("glossary"), "dt", { textContent: word });
+    add($("glossary"), "dd", { textContent: meaning });
+  }
   $("numbers-note").textContent =
-    `${Number(model.cls)} CLS and ${model.prefix - model.cls} registers come before the patches. ` +
     (model.windows ? "The cost is without this model's windows. " : "") +
     "“What if” is only arithmetic; the maps stay this model's.";
   for (const [name, src] of Object.entries(data.plots)) {
