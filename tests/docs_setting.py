@@ -49,6 +49,7 @@ def lay_out(folder, data):
     links = {
         "data/nuscenes-0916/samples": data / "nuscenes-0916/samples",
         "data/nuscenes-sample": data / "nuscenes-sample",
+        "data/kitti-tracking": data / "kitti-tracking",
         "heads": ROOT / "heads",
         "release": ROOT,
         "mmdetection": Path(mmdet.__file__).parent / ".mim",
@@ -58,7 +59,7 @@ def lay_out(folder, data):
 
 
 def shrink(cfg, tiny_weights):
-    keeps_its_vit = str(cfg.get("load_from")).startswith("heads/")
+    keeps_its_vit = cfg.get("load_from") == "real_vit-s"
     for path, node in walk(config_tree(cfg)):
         if node.get("pretrained") == DEFAULT_WEIGHTS and not keeps_its_vit:
             node.update(pretrained=tiny_weights, **({"blocks": (-1,)} if "blocks" in node else {}))

@@ -27,6 +27,7 @@ GROUPS = [_IN_TURN, _GENERATED] + [
 ]
 RUN_ELSEWHERE = (
     *("pip ", "pytest", "micromamba ", "./classic/bin/pip "),  # by .ci/run
+    "vit-backbone fetch nuscenes-sample",  # by test_samples.py, from a server of its own
     "git worktree add release",  # `lay_out` links this checkout there instead
     "python tools/check_gpu.py",  # by test_devices.py, on the emulated GPU
 )
@@ -34,6 +35,7 @@ TINY = "TINY_WEIGHTS"
 QUICK = {  # how a command starts, and the arguments that make it quick
     "vit-backbone demo": "--size 56x98",
     "vit-backbone bench": "--size 28x42 --repeats 1 --only fast",
+    "vit-backbone predict data/kitti-tracking": "--limit 2",
     "vit-backbone compare": "--seeds 1",
     "vit-backbone scenes": "--val 1 --size 63x112",
     "vit-backbone scenes -o data/scenes": "--train 1 --frames 2",

@@ -1,8 +1,8 @@
 # The head for real images, fine-tuned on your own frames. Give them with --data, and --val-data.
-# The head's path is that of a checkout. What you train from it is for non-commercial use, as it is.
+# What you train from it is for non-commercial use, as it is.
 _base_ = "kitti_objects_vit-s.py"
 
-load_from = "heads/real_vit-s.safetensors"
+load_from = "real_vit-s"
 image_size = (294, 896)
 model = dict(image_size=image_size)
 train_dataloader = dict(dataset=dict(image_size=image_size, augmentation=dict(one_camera=True)))

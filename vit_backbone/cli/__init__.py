@@ -14,6 +14,7 @@ from ..errors import NO_LIBGL, InputError
 
 COMMANDS = (
     "demo",
+    "fetch",
     "doctor",
     "tokens",
     "swap",

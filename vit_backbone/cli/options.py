@@ -89,7 +89,7 @@ def demo_head(path: str | Path) -> Path:
     if not is_generated(path):
         raise InputError(
             f"{path} holds no generated scenes, and the demo's heads know only those. Name a model with "
-            "--checkpoint: the repository's heads/real_vit-s.safetensors, for non-commercial use, or "
+            "--checkpoint: real_vit-s, which is for non-commercial use only, or "
             f"one of your own. To run the demo's anyway, name {DEMO_HEAD}, or the planner beside it."
         )
     return DEMO_HEAD

@@ -1,5 +1,6 @@
 """A trained BEV model or planner without its frozen ViT, in one small file."""
 
+import importlib.util
 import json
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,28 @@ from .migrations import migrate_head
 DEMO_HEAD = Path(__file__).parents[1] / "trained" / "bev.safetensors"
 DEMO_PLANNER = DEMO_HEAD.with_name("planner.safetensors")
 BACKBONE = "encoder.backbone."
+REAL_HEAD = "real_vit-s"
 _VERSION = "2"
+
+
+def _head_folders() -> list[Path]:
+    """Those of the package vit-backbone-heads, and of a checkout that is the working folder or the source."""
+    package = importlib.util.find_spec("vit_backbone_heads")
+    installed = package.submodule_search_locations if package else None
+    return [*map(Path, installed or ()), Path("heads"), Path(__file__).parents[2] / "heads"]
+
+
+def head_path(path: PathLike) -> Path:
+    """A file, or the name of the head for real images."""
+    if str(path) != REAL_HEAD:
+        return Path(path).expanduser()
+    for folder in _head_folders():
+        if (file := folder / f"{REAL_HEAD}.safetensors").is_file():
+            return file
+    raise InputError(
+        f"The head {REAL_HEAD} is for non-commercial use only, so it is installed apart. In a checkout, run "
+        'pip install ./heads; or run pip install "git+URL#subdirectory=heads" with the repository\'s URL.'
+    )
 
 
 def save_head(model: nn.Module, config: dict[str, Any], path: PathLike, notice: str = "") -> None:
@@ -42,7 +64,7 @@ def save_head(model: nn.Module, config: dict[str, Any], path: PathLike, notice: 
 def is_head_file(path: object) -> bool:
     """False also for a safetensors file that holds something else, such as a whole model's state."""
     try:
-        with safe_open(Path(str(path)).expanduser(), "pt") as file:
+        with safe_open(head_path(str(path)), "pt") as file:
             return {"version", "model"} <= set(file.metadata() or ())
     except (OSError, SafetensorError):
         return False
@@ -50,7 +72,7 @@ def is_head_file(path: object) -> bool:
 
 def open_head(path: PathLike) -> Checkpoint:
     try:
-        with safe_open(Path(path).expanduser(), "pt") as file:
+        with safe_open(head_path(path), "pt") as file:
             metadata = file.metadata()
             state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (not a dict)
         architecture = json.loads(metadata["model"])
