@@ -3,6 +3,7 @@
 import copy
 import re
 import shutil
+import socket
 from collections import Counter
 from pathlib import Path
 
@@ -22,15 +23,16 @@ from vit_backbone.viz.plots import attention_distances
 ROWS, COLUMNS = 8, 15
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
+def program(name):
+    return shutil.which(name) or unavailable(f"{name} is not installed")
+
+
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which(request.param)):
-        unavailable(f"{request.param} is not installed")
     with sync_playwright() as playwright:
-        stock = {"channel": "moz-firefox"} if request.param == "firefox" else {}
-        yield getattr(playwright, request.param).launch(executable_path=program, **stock)
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture
@@ -214,6 +216,46 @@ def test_a_zoomed_view_goes_to_the_camera_that_a_cell_reads(explored, browse):
     assert page.inner_text("#legend").startswith("No camera sees")
     click(page.get_by_role("img", name="CAM_BACK", exact=True), 0.5, 0.01)
     assert re.match(r"No cell reads|Blue: the (1 cell |[1-9]\d* cells)", page.inner_text("#bev-note"))
+
+
+@pytest.mark.slow
+def test_firefox_shows_what_chromium_shows(explored, browse, tmp_path):
+    from marionette_driver import By, Wait
+    from marionette_driver.keys import Keys
+    from marionette_driver.marionette import Marionette
+
+    page = browse(explored[0])
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    firefox = Marionette(
+        port=port, app="fxdesktop", bin=program("firefox"), headless=True, gecko_log=str(tmp_path / "log")
+    )
+    texts = "[...document.querySelectorAll('#legend, #matches, aside, #arrows')].map((x) => x.textContent)"
+    colours = """((canvas) => {
+        const pen = new OffscreenCanvas(15, 8).getContext("2d");
+        for (let i = 0; i < 120; i++) {
+            const [x, y] = [i % 15, Math.floor(i / 15)], side = canvas.width / 15;
+            pen.drawImage(canvas, (x + 0.5) * side, (y + 0.5) * side, 1, 1, x, y, 1, 1);
+        }
+        return [...pen.getImageData(0, 0, 15, 8).data];
+    })(document.querySelectorAll("#views canvas")[1])"""
+    try:
+        firefox.start_session()
+        firefox.set_window_rect(width=1280, height=800)
+        firefox.navigate(explored[0].as_uri())
+        Wait(firefox, 30).until(lambda _: firefox.find_elements(By.CSS_SELECTOR, "body[data-ready]"))
+        for button in firefox.find_elements(By.CSS_SELECTOR, "#modes button"):
+            button.click()
+            show(page, button.text)
+            firefox.actions.sequence("key", "keys").key_down(Keys.ARROW_LEFT).key_up(
+                Keys.ARROW_LEFT
+            ).perform()
+            page.keyboard.press("ArrowLeft")
+            assert firefox.execute_script(f"return {texts}") == page.evaluate(texts)
+            apart = np.subtract(firefox.execute_script(f"return {colours}"), page.evaluate(colours))
+            assert np.abs(apart).mean() < 5, button.text
+    finally:
+        firefox.cleanup()
 
 
 @pytest.fixture(scope="module")

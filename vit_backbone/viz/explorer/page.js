@@ -130,7 +130,7 @@ function showGround() {
   const blue = readers.length
     ? `Blue: the ${counted(readers.length, "cell that reads", "cells that read")} the chosen patch. `
     : "No cell reads the chosen patch: its line of sight misses the few points above each cell. ";
-  $("bev-note").textContent = blue + (active ? where : "Click a cell to see what it reads.");
+  $("bev-note").textContent = blue + (active ? where : "Click a cell to see what it reads.") + (bev.boxes ? " White: the model's boxes." : "");
 }
 
 // Of the patch under the pointer, or else of the chosen one.
@@ -162,6 +162,7 @@ function show() {
   $("block-shown").value = state.block;
   $("block").disabled = $("head").disabled = !state.mode.byBlock;
   $("box-control").hidden = state.mode.name !== "Read by a box";
+  for (const id of ["block", "head"]) $(id).parentElement.hidden = !$("box-control").hidden;
   $("lines").disabled = Boolean(shown.plain);
   for (const button of $("modes").children) button.ariaPressed = String(button.textContent === state.mode.name);
   showViews();
