@@ -5,11 +5,17 @@ import pytest
 import torch
 import transformers
 from helpers import small_vit, write_classes
+from mmengine.registry import DATASETS
 from PIL import Image
 from test_detection_layouts import each, write
 
 from vit_backbone import Classifier, InputError
 from vit_backbone.datasets.class_folders import read_class_folders
+from vit_backbone.engine.classification import use_class_folders
+from vit_backbone.engine.configs import load_config
+from vit_backbone.engine.folder_dataset import refuse_a_fifth_of_other_data
+from vit_backbone.engine.running import ready_to_test, train
+from vit_backbone.formats.checkpoint import open_checkpoint
 
 GOOGLE = "google/vit-base-patch16-224"
 
@@ -71,6 +77,24 @@ def test_fine_tuning_at_another_resolution(cli, tmp_path, tiny_weights):
     assert {row["labels"][0]["label"] for row in cli("predict", root / "绿", *trained)["images"]} == {"绿"}
 
 
+def test_a_folder_that_was_not_trained_on_is_not_scored_on_a_fifth_of_itself(
+    tmp_path, tiny_weights, monkeypatch
+):
+    def check(data, split="test"):
+        cfg = load_config("run/folder_vit-s.py", [f"test_dataloader.dataset.split={split}"])
+        scored = ready_to_test(cfg, "run/epoch_1.pth", data=str(data)).test_dataloader.dataset
+        refuse_a_fifth_of_other_data(cfg, scored, open_checkpoint("run/epoch_1.pth"))
+        return len(scored)
+
+    monkeypatch.chdir(tmp_path)
+    options = [f"model.pretrained={tiny_weights}", "model.image_size=(28,28)", "train_cfg.max_epochs=1"]
+    train(load_config("classification/folder_vit-s.py", options), "run", str(write_classes(tmp_path / "set")))
+    assert check((tmp_path / "set").rename(tmp_path / "moved")) == 4
+    with pytest.raises(InputError, match="other has no val or test split.*split=all"):
+        check(other := write_classes(tmp_path / "other", 5))
+    assert check(other, "all") == 10
+
+
 def test_splits_share_no_image(tmp_path):
     def paths(split):
         return {path for path, _ in read_class_folders(tmp_path, split).items}
@@ -90,6 +114,8 @@ def test_any_split_name_subfolders_and_image_type(tmp_path):
     write(tmp_path, dict.fromkeys(files) | {"runs/first/.lock": "", "Training/out/predictions.json": "{}"})
     found = [read_class_folders(tmp_path, name).items for name in ("train", "val")]
     assert sum(found, []) == [(tmp_path / name, label) for name, label in zip(files, "xxyy")]
+    write(tmp_path / "odd", each("{}/1.jpg", ("big_train/x", "big_train/y", "small val/x")))
+    assert read_class_folders(tmp_path / "odd", "val").items == [(tmp_path / "odd/small val/x/1.jpg", "x")]
     vehicles = write(tmp_path / "vehicles", each("{}/1.jpg", ("bus", "train", "test_car")))
     assert read_class_folders(vehicles, "train").classes == ["bus", "test_car", "train"]
 
@@ -98,7 +124,8 @@ def test_any_split_name_subfolders_and_image_type(tmp_path):
     "files, message",
     [
         (("cat/1.jpg", "dog/1.jpg", "val/cat/1.jpg"), "cat lies beside val/"),
-        (("cat/1.jpg", "Cat/1.jpg"), "'Cat' and 'cat'"),
+        (("cat/train/1.jpg", "cat/val/1.jpg", "dog/train/1.jpg", "dog/val/1.jpg"), "splits of its own"),
+        (("cat/1.jpg", "dog/1.jpg", "pets_train.csv", "pets_val.csv"), "csv is not read"),
         (("train/cat.1.jpg", "test/1.jpg"), "a folder of images for each class"),
         (("test/cat/1.jpg", "test/dog/1.jpg"), "only for scoring"),
         (("cat/1.jpg", "dog/1.jpg", "train.csv"), "train.csv is not read"),
@@ -109,6 +136,14 @@ def test_class_folders_that_would_train_wrongly(files, message, tmp_path):
     write(tmp_path, {name: None if name.endswith(".jpg") else "1.jpg" for name in files})
     with pytest.raises(InputError, match=message):
         read_class_folders(tmp_path, "train")
+
+
+def test_classes_that_differ_by_case_stay_two_only_if_the_config_lists_them(tmp_path):
+    root, config = str(write(tmp_path, each("{}/1.jpg", "Aa"))), "classification/folder_vit-s.py"
+    with pytest.raises(InputError, match="'A' and 'a'.*model.classes"):
+        use_class_folders(load_config(config), root, None)
+    use_class_folders(cfg := load_config(config, ["model.classes=a,A"]), root, None)
+    assert [label for _, label in DATASETS.build(cfg.train_dataloader.dataset).items] == [1, 0]
 
 
 def test_a_string_is_no_list_of_classes(cli, tmp_path):

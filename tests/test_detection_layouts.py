@@ -119,6 +119,9 @@ LAYOUTS = {
     | {"val.json": coco_file(VAL, names=("cat", "cat"), category_id=2)},
     "upper-case suffixes": by_folder("SPLIT/image_2/{}.PNG", "SPLIT/label_2/{}.TXT", KITTI),
     "twin names": by_folder("cats_SPLIT/{}.jpg", "cats_SPLIT/{}.xml", voc()),
+    "a longer name beside val": IMAGES | {"my_train.json": coco_file(TRAIN), "val.json": coco_file(VAL)},
+    "comments in a list": LISTED_VOC | {"ImageSets/Main/Train.txt": "# ours\na\nb\n\nc"},
+    "XML with a namespace": LISTED_VOC | {"Annotations/a.xml": voc().replace("tion>", 'tion xmlns="x">', 1)},
     "inside training_data": by_folder("training_data/SPLIT/{}.jpg", "training_data/SPLIT/{}.xml", voc()),
     "folders of other names": by_folder("SPLIT/photos/{}.jpg", "SPLIT/boxes/{}.xml", voc()),
     "comments among the classes": YOLO_FOLDERS | {"classes.txt": "# ours\r\n#\r\ncat  # furry\r\n"},
@@ -177,6 +180,7 @@ FLAGGED = {
     "overlap: 1 train images.*a.jpg.*not trained on": COCO | {"val.json": coco_file("dea")},
     "1 files are left out for having no labels.*z.jpg": COCO | {"images/z.jpg": None},
     "1 files are left out for being in no split.*c.jpg": VOC | {"train.txt": "a\nb", "val.txt": "d\ne"},
+    "1 files are left out for being tables.*test.csv": LISTED_VOC | {"test.csv": "a.jpg"},
     "1 images have no label file.*z.jpg": ULTRALYTICS | {"images/train/z.jpg": None},
     "1 files are left out for having no image.*d.txt": ULTRALYTICS | {"labels/train/d.txt": YOLO},
     "1 boxes have no area.*a.jpg": LISTED_VOC | {"Annotations/a.xml": voc(box=(9, 7, 9, 19))},
@@ -196,6 +200,7 @@ def test_a_likely_mistake_is_flagged(message, tmp_path, cli):
 NO_BOXES = json.dumps(json.loads(coco_file(TRAIN)) | {"annotations": []})
 REFUSED = {
     "It has no boxes": COCO | {"train.json": NO_BOXES},
+    "val.json is empty": COCO | {"val.json": ""},
     "look normalised": COCO | {"train.json": coco_file(TRAIN, bbox=[0.1, 0.2, 0.5, 0.5])},
     "normalised to 0..1": VOC | each("Annotations/{}.xml", ALL, voc(box=(0.1, 0.2, 0.6, 0.7))),
     "marked crowd, difficult": VOC | each("Annotations/{}.xml", ALL, voc(more="<difficult>1</difficult>")),
@@ -203,12 +208,26 @@ REFUSED = {
     "annotation 1: its bbox is []": COCO | {"train.json": coco_file(TRAIN, bbox=[])},
     "val.json has the class 'dog'": COCO | {"val.json": coco_file(VAL, names=("dog",))},
     "save it as UTF-8": VOC | {"Annotations/a.xml": '<?xml version="1.0" encoding="gb2312"?>' + voc()},
-    "a.txt, line 1: 16 is not between": ULTRALYTICS | {"labels/train/a.txt": "0 16 12 16 12"},
+    "a.txt, line 1: a YOLO label is": ULTRALYTICS | {"labels/train/a.txt": "0 16 12 16 12"},
     "the image 'a.jpg', which is not": LAYOUTS["FiftyOne"] | {"validation/labels.json": coco_file("a")},
     "Cannot read the image": COCO | {"images/a.jpg": "not an image"},
     "no labels for them": IMAGES,
     "classes.txt has the line 'cat,dog'": YOLO_FOLDERS | {"classes.txt": "cat,dog"},
     "classes.txt has the line '#pets'": YOLO_FOLDERS | {"classes.txt": "#pets\ncat"},
+    "has the line 'Class names'": YOLO_FOLDERS | {"classes.txt": "Class names\ncat"},
+    "has the line 'id,name'": YOLO_FOLDERS | {"classes.txt": "id,name\n0,cat"},
+    "has the line '['": YOLO_FOLDERS | {"classes.txt": '[\n"cat"\n]'},
+    "set `kpt_shape`": ULTRALYTICS | {"labels/val/d.txt": "0 .5 .5 .2 .2 .4 .4 2 .6 .6 2"},
+    "the image 'c.jpg', which is not": each("photos/{}.jpg", "abde")
+    | each("masks/{}.png", ALL)
+    | {"train.json": coco_file(TRAIN), "val.json": coco_file(VAL)},
+    "Call it `exclude`": VOC | {"data.yaml": "exlude: [JPEGImages/a.jpg]"},
+    "`path` names no folder": {f"v1/{name}": text for name, text in VOC.items()} | {"data.yaml": "path: v2"},
+    "`test` names no labelled images": ULTRALYTICS
+    | {"images/last/z.jpg": None, "labels/last/z.txt": YOLO}
+    | {"data.yaml": "train: images/train\nval: images/val\ntest: images/lsat"},
+    "my_train.csv seems to hold a split": VOC | {"my_train.csv": "a.jpg", "my_val.csv": "d.jpg"},
+    "'a cat' and 'a-cat'": VOC | {"Annotations/a.xml": voc("a cat"), "Annotations/b.xml": voc("a-cat")},
     "`names` must be a list": YOLO_FOLDERS | {"data.yaml": "names: cat,dog"},
     "`nc` is 3": YOLO_FOLDERS | {"data.yaml": "names: [cat]\nnc: 3"},
     "`val` names images/gone": YOLO_FOLDERS | {"data.yaml": "train: images/train\nval: images/gone"},
@@ -235,6 +254,11 @@ AMBIGUOUS = [
         "rename: {'cat#1': cat, 'cat#2': cat}",
     ),
     ("iscrowd", COCO | {"val.json": coco_file(VAL, **PAINTED)}, "crowd: learn"),
+    (
+        "6 of 11 images have no label file",
+        ULTRALYTICS | each("images/val/{}.jpg", "uvwxyz"),
+        "unlabelled: skip",
+    ),
     ("harbour/c.jpg", PLACES, "train: [train, harbour]"),
     ("a.jpg is labelled twice", LISTED_VOC | {"JPEGImages/a.xml": voc("dog")}, "exclude: [JPEGImages/a.xml]"),
     ("a.jpg or", LISTED_VOC | {"JPEGImages/a.png": None}, "exclude: [JPEGImages/a.png]"),
@@ -292,6 +316,14 @@ def test_a_lone_test_folder_is_scored_whole_and_not_trained_on(given, tmp_path, 
     assert "`train: .`" in cli("train", "bccd/overfit_r50.py", "--data", given, fails=True)
     write(tmp_path / given, {"data.yaml": "train: ."})
     assert len(read_split(tmp_path / given, "train").records) == 4
+
+
+@pytest.mark.parametrize("frames, held", [(range(10), {"2", "6"}), (["photo"], {"photo"})])
+def test_clips_that_are_numbered_alike_hold_out_a_fifth(frames, held, tmp_path):
+    """Stored runs were scored on these frames."""
+    names = [f"clip{index}/{frame}" for index in range(5) for frame in frames]
+    records = read_split(write(tmp_path, each("{}.jpg", names) | each("{}.txt", names, YOLO)), "val").records
+    assert len(records) == len(names) // 5 and {record.path.stem for record in records} == held
 
 
 def test_what_is_scored_is_not_trained_on(tmp_path):

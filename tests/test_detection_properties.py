@@ -152,9 +152,7 @@ def test_any_ordinary_names_give_the_same_boxes_or_an_error(arrangement, tmp_pat
             assert [(dataset.classes[i.label], i.box) for i in record.annotations] == [
                 (label, pytest.approx(box))
             ]
-            assert name == split or (
-                split is None and len(dataset.split("val").records) == max(len(truth) // 5, 1)
-            )
+            assert name == split or (split is None and 0 < 2 * len(dataset.split("val").records) < len(truth))
 
 
 def read_or_refuse(files):

@@ -140,6 +140,12 @@ def test_a_deep_image_has_the_brightness_of_its_eight_bit_copy(name, bits, tmp_p
         assert np.array_equal(read_image(tmp_path / name), wanted)
 
 
+def test_a_dark_image_that_was_widened_to_16_bits_stays_dark(tmp_path):
+    pixels = np.arange(24, dtype=np.uint16).reshape(4, 6)
+    cv2.imwrite(str(tmp_path / "a.png"), pixels * 257)
+    assert np.array_equal(read_image(tmp_path / "a.png")[..., 0], pixels)
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 @pytest.mark.parametrize("ink", [0, 255])
 def test_a_drawing_on_a_transparent_page_stays_visible(mode, ink, tmp_path):

@@ -1,6 +1,5 @@
 """Classification datasets: a folder for each class."""
 
-import itertools
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from .holdout import held_out, scored_images, shared_images
 from .images import find_images
-from .split_names import split_called, splits_among
+from .split_names import split_called, split_hinted, splits_among
 
 SPLITS = ("train", "val", "test", "all")
 _OUR_FILES = {".lock", "vis_data", "predictions.json", "tokens.json"}  # in a folder that a command wrote
@@ -20,12 +19,7 @@ class ClassSplit(NamedTuple):
     classes: list[str]  # those of the training split, if there is one
     items: list[tuple[Path, str]]  # each image with its class
     notes: list[str]  # on the images that are held out or left out
-
-
-def check_class_list(classes: object, key: str) -> None:
-    """A string would pass for a list of letters."""
-    if isinstance(classes, str):
-        raise InputError(f"{key} must be a list of names, such as ['cat', 'dog'], not the text {classes!r}.")
+    held_out: bool  # we chose its images, as the folder has no validation split
 
 
 def _subfolders(folder: Path, images: list[Path]) -> _Images:
@@ -40,14 +34,17 @@ def _subfolders(folder: Path, images: list[Path]) -> _Images:
 def _read_splits(top: Path) -> dict[str, tuple[Path, _Images]]:
     """A folder called `train` is a class if it holds its images itself, and others have other names."""
     folders = _subfolders(top, find_images(top))
-    named = splits_among(folders)
-    inner = {name: _subfolders(top / name, folders[name]) for name in named}
-    only_splits = named and not set(folders) - {"", *named}
-    if not only_splits and not any(set(classes) - {""} for classes in inner.values()):
+    inner = {name: _subfolders(top / name, images) for name, images in folders.items() if name}
+    nested = {name for name, classes in inner.items() if classes.keys() - {""}}
+    hints = {name: split for name in nested if (split := split_hinted(name))}
+    named = hints if hints.keys() == inner.keys() and len({*hints.values()}) > 1 else splits_among(inner)
+    if not named or (named.keys() != inner.keys() and nested.isdisjoint(named)):
+        if inner and all({"val", "test"} & {*splits_among(own).values()} for own in inner.values()):
+            raise InputError(f"In {top}, each class has splits of its own. Arrange them as train/CLASS/.")
         own = split_called(os.path.basename(os.path.abspath(top)))
         return {own if own in ("val", "test") else "train": (top, folders)}
     splits: dict[str, tuple[Path, _Images]] = {}
-    for name in filter(None, folders):
+    for name in inner:
         if named.get(name) not in SPLITS:
             raise InputError(
                 f"{top / name} lies beside {next(iter(named))}/, and is not train/, val/ or test/. Put the "
@@ -70,23 +67,17 @@ def _hold_out(folder: Path, images: _Images) -> tuple[_Images, _Images]:
 
 
 def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None:
-    folder, classes = folders["train"][0], sorted(folders["train"][1], key=str.casefold)
+    folder, classes = folders["train"][0], list(folders["train"][1])
     for path in sorted(folder.glob("[!._@]*")):
         unused = path.is_dir() and path.name not in (*classes, "work_dirs")
         if unused and _OUR_FILES.isdisjoint(inside.name for inside in path.rglob("*")):
             raise InputError(f"{path} holds no images. Add some, or remove the folder.")
     if len(classes) < 2:
         raise InputError(f"{folder} must hold a folder of images for each class, two or more.")
-    for name, other in itertools.pairwise(classes):
-        if name.casefold() == other.casefold():
-            raise InputError(
-                f"{folder} has the classes {name!r} and {other!r}. Merge the folders, or if they are two "
-                "classes, give them names that differ by more than case."
-            )
     if "val" in folders and (unknown := folders["val"][1].keys() - set(classes)):
         raise InputError(f"{folders['val'][0] / min(unknown)} is a class that training lacks. Rename it.")
-    lists = [p for p in top.glob("*.*") if p.suffix.lower() in _LISTS and split_called(p.stem)]
-    if lists and folder == top:
+    lists = [p for p in top.glob("*.*") if p.suffix.lower() in _LISTS]
+    if folder == top and (lists := [p for p in lists if p.stem in splits_among(own.stem for own in lists)]):
         raise InputError(f"{lists[0]} is not read. Sort the images into train/ and val/, or remove it.")
 
 
@@ -106,7 +97,7 @@ def read_class_folders(root: str | Path, split: str) -> ClassSplit:
         _check_training(top, folders)
         if "val" not in splits:
             splits["train"], splits["val"] = _hold_out(*folders["train"])
-            notes.append("A fifth of each class is held out; to score a whole folder, use split=all.")
+            notes.append("There is no val/, so a fifth of each class is held out.")
     items = {name: [(p, key) for key, paths in own.items() for p in paths] for name, own in splits.items()}
     chosen = sum(items.values(), []) if split == "all" else items.get(split, items.get("val", []))
     if split == "train":
@@ -116,4 +107,5 @@ def read_class_folders(root: str | Path, split: str) -> ClassSplit:
             notes.append(f"{len(scored)} copies of scored images are left out, such as {min(scored)}.")
     if not chosen:
         raise InputError(" ".join([f"The {split} split of {top} has no images.", *notes]))
-    return ClassSplit(list(next(iter(splits.values()))), chosen, notes)
+    is_held_out = split in ("val", "test") and not {split, "val"} & folders.keys()
+    return ClassSplit(list(next(iter(splits.values()))), chosen, notes, is_held_out)

@@ -80,9 +80,7 @@ def read_image(path: PathLike, *, upright: bool = True) -> np.ndarray:
     """RGB uint8 [H, W, 3]. `upright=False` keeps the sensor's own layout, which calibration refers to."""
     with _opened(path) as image:
         deep_colour = re.search(r"RGBA?;16[BLN]", str(getattr(image, "tile", "")))
-        swap, mirror_x, mirror_y = orientation_steps(
-            _orientation(image)
-        )  # this may load it, and clear `tile`
+        swap, mirror_x, mirror_y = orientation_steps(_orientation(image))  # which may clear `tile`
         decoded_upright = image.format == "TIFF"  # its decoders apply the orientation themselves
         pixels = np.asarray(_opaque(_in_eight_bits(image, path, bool(deep_colour))))
     mirrors = np.s_[:: -1 if mirror_y else 1, :: -1 if mirror_x else 1]
@@ -109,6 +107,7 @@ def _in_eight_bits(image: Image.Image, path: PathLike, deep_colour: bool) -> Ima
         raise InputError(f"{path} holds floats or negative values. Save it with 8 or 16 bits a channel.")
     colours = values[..., :3] if values.ndim == 3 else values
     bits = max(8, (int(colours.max()).bit_length() + 1) // 2 * 2)
+    bits = bits if (colours % 257).any() else 16  # an 8-bit image that an editor widened, however dark
     return Image.fromarray(np.minimum(values >> (bits - 8), 255).astype(np.uint8))
 
 

@@ -16,12 +16,13 @@ _SPLIT_OF = {name + end: key for key, names in _NAMES.items() for name in names.
 # Words that say what a folder or a file holds, and so nothing about which part of the data it is.
 CONTENT_WORDS = {"data", "image", "images", "img", "imgs", "jpeg", "jpegimages", "xml", "xmls", "txt"}
 CONTENT_WORDS |= {"annotation", "annotations", "annots", "ann", "anns", "label", "labels", "instances"}
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _FILLERS = CONTENT_WORDS | {"set", "dataset", "split", "list", "files", "ids", "obj"}
 
 
 def words(name: str) -> list[str]:
     """`obj_TrainImages2017` is obj, train, images and 2017."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    return re.findall(r"[^\W\d_]+|\d+", re.sub("test.dev", "testdev", _CAPITAL.sub(" ", name).casefold()))
 
 
 def _telling_words(name: str) -> list[str]:

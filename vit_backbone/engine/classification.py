@@ -12,7 +12,8 @@ from mmengine.model import BaseDataPreprocessor, BaseModel
 from mmengine.registry import DATASETS, METRICS, MODELS
 from torch import Tensor
 
-from ..datasets.class_folders import check_class_list, read_class_folders
+from ..datasets.class_folders import read_class_folders
+from ..datasets.class_names import check_class_list, similar_names
 from ..datasets.images import read_image
 from ..errors import InputError
 from ..models.backbones.vit_backbone import build_vit
@@ -21,6 +22,15 @@ from ..tensors import upload
 from ..vit.images import fit_image
 from ..vit.model import DEFAULT_WEIGHTS
 from .configs import kind, walk
+
+
+def _distinct(classes: list[str], root: str) -> list[str]:
+    if pair := similar_names(classes):
+        raise InputError(
+            f"{root} has the classes {pair[0]!r} and {pair[1]!r}, which may be one. Merge their folders, or "
+            "to keep both, list all the classes in model.classes."
+        )
+    return classes
 
 
 @DATASETS.register_module()
@@ -32,13 +42,13 @@ class ClassFolders(torch.utils.data.Dataset):
     ) -> None:
         check_class_list(classes, "classes")
         found = read_class_folders(root, split)
-        classes = list(classes or found.classes)
+        classes = list(classes or _distinct(found.classes, root))
         labels = {name: label for label, name in enumerate(classes)}
         if unknown := sorted({name for _, name in found.items} - labels.keys()):
             raise InputError(f"{root} has the classes {unknown}, and the model only {classes}. Rename them.")
         self.items = [(path, labels[name]) for path, name in found.items]
         print_log(" ".join([f"{root} {split}: {len(self.items)} images.", *found.notes]), "current")
-        self.metainfo, self.flip = {"classes": classes}, flip
+        self.metainfo, self.flip, self.held_out = {"classes": classes}, flip, found.held_out
 
     def __len__(self) -> int:
         return len(self.items)
@@ -104,7 +114,8 @@ def use_class_folders(cfg: Config, root: str, trained: list[str] | None) -> None
     """Point a classification config at a folder. Any `trained` classes keep their order."""
     for dataset in _class_folders(cfg):
         dataset["root"] = root
-    use_trained_classes(cfg, trained or cfg.model.get("classes") or read_class_folders(root, "train").classes)
+    stated = trained or cfg.model.get("classes")
+    use_trained_classes(cfg, stated or _distinct(read_class_folders(root, "train").classes, root))
 
 
 def use_trained_classes(cfg: Config, classes: Sequence[str] | None) -> None:

@@ -1,5 +1,6 @@
 """A folder of labelled images as an mmdet dataset, and a config pointed at one."""
 
+import json
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -11,13 +12,15 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS, METRICS
 
-from ..datasets.class_folders import check_class_list
+from ..datasets.class_names import check_class_list
 from ..datasets.detection.checks import check_learnable, find_warnings
 from ..datasets.detection.dataset import Dataset, open_dataset
 from ..datasets.detection.records import EVERY_CLASS, Annotation
 from ..datasets.images import read_image
 from ..errors import InputError
+from ..formats.checkpoint import Checkpoint
 from .configs import dotted, kind, walk
+from .data_digest import data_digest
 
 _ASSIGNERS_THAT_IGNORE = ("MaxIoUAssigner", "ApproxMaxIoUAssigner", "ATSSAssigner")
 _SCORED_KEYS = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances")
@@ -50,6 +53,7 @@ class DetectionFolder(BaseDataset):
     def load_data_list(self) -> list[dict]:
         dataset = open_dataset(self.root)
         split = dataset.split(self.split)
+        self.held_out = split.held_out
         print_log(split.summary(), "current")
         if self.split == "train" and not self.test_mode:
             check_learnable(split)
@@ -205,3 +209,17 @@ def use_trained_classes(cfg: Config, classes: Sequence[str] | None) -> None:
                 node["loss_cls"]["class_weight"] = [1.0] * len(classes) + weights[-1:]
         if "num_classes" in node and "RPN" not in str(node.get("type")):
             node["num_classes"] = len(classes)
+
+
+def refuse_a_fifth_of_other_data(cfg: Config, scored: Any, trained: Checkpoint) -> None:
+    """`test` scores the held-out fifth of a folder with no splits. That suits only the folder trained on."""
+    if not getattr(scored, "held_out", False) or cfg.test_dataloader.dataset.get("split") != "test":
+        return
+    if (known := trained.fingerprint.get("data")) is None:  # an earlier release did not record it
+        return
+    if known != json.dumps(data_digest(DATASETS.build(cfg.train_dataloader.dataset))):
+        raise InputError(
+            f"{cfg.test_dataloader.dataset.root} has no val or test split, and is not what {trained.source} "
+            "was trained on. To score all of it, add --cfg-options test_dataloader.dataset.split=all. If it "
+            "holds training images, split=val scores the fifth that is held out."
+        )

@@ -11,11 +11,13 @@ import numpy as np
 from ... import limits
 from ...errors import InputError
 from ...files import check_file_size, parse_json, read_text
+from ..split_names import split_hinted
 from .listing import Listing
 from .records import Entry, Object, Split, around_rotated, bounds, number
 from .settings import Settings
 
 _SECTIONS = ("images", "annotations", "categories")
+_SECTION_OF = {"image_id": "images", "category_id": "categories"}
 _OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_")
 _BESIDE_INSTANCES = ("panoptic_", "stuff_", "labels_")  # other tasks, if there is an instances_ file
 _FAULTS = (KeyError, TypeError, ValueError, AttributeError, OverflowError)
@@ -39,6 +41,8 @@ def _load(path: Path) -> Json | None:
     """None for JSON of another kind, such as the `.gt.json` that `test` writes."""
     check_file_size(path, limits.JSON_BYTES)
     raw = path.read_bytes().replace(b"\0", b"")  # so that words are found in UTF-16 too
+    if not raw and split_hinted(path.stem):
+        raise InputError(f"{path} is empty. Export it again, or remove it.")
     ours = path.name.endswith(".gt.json") and b'"file_name"' not in raw
     if ours or not any(word in raw for word in (b'"annotations"', b'"categories"', b'"file_name"')):
         return None
@@ -113,16 +117,11 @@ def _entries(listing: Listing, source: Path, content: Json, names: dict[str, str
     fault = "" if "annotations" in content else _invalid(source, KeyError("annotations"))
     for index, item in enumerate(content.pop("annotations", ())):
         try:
-            for key, known, section in (
-                ("image_id", objects, "images"),
-                ("category_id", names, "categories"),
-            ):
+            for key, known in (("image_id", objects), ("category_id", names)):
                 if _id(item[key]) not in known:
-                    raise ValueError(f"its {key}, {item[key]!r}, is not among the {section}")
+                    raise ValueError(f"its {key}, {item[key]!r}, is not among the {_SECTION_OF[key]}")
             crowd = bool(number(item.get("iscrowd") or 0)) if ignore else _is_crowd(item) and not learn
-            area = (
-                number(item.get("area") or 0) or None
-            )  # tools write 0 or null where they did not measure it
+            area = number(item.get("area") or 0) or None  # 0 or null means that it was not measured
             found = Object(names[_id(item["category_id"])], _box(item), crowd, item.get("segmentation"), area)
             objects[_id(item["image_id"])].append(found)
         except _FAULTS as error:

@@ -1,17 +1,17 @@
 """A folder in any of the formats, as checked splits."""
 
-import re
-import unicodedata
 from functools import lru_cache
 from pathlib import Path
 
 from ...errors import InputError
 from ...files import PathLike
+from ..class_names import similar_names
 from ..holdout import scored_images, shared_images
 from ..images import is_drawing
+from ..split_names import split_hinted
 from .coco import check_corners, read_coco
 from .kitti import read_kitti
-from .listing import Listing, dataset_files
+from .listing import TABLE_SUFFIXES, Listing, dataset_files
 from .records import EVERY_CLASS, Entry, Split
 from .settings import find_settings, read_settings, stated_root
 from .splits import Group, choose_splits
@@ -41,7 +41,15 @@ def _read_entries(listing: Listing) -> tuple[str, list[Entry]]:
         )
         advice = listing.settings.advice(*(f"format: {name.lower()}" for name, _ in found))
         raise InputError(f"{listing.root} has label files of {kinds}. To choose, {advice}.")
-    return found[0]
+    name, entries = found[0]
+    bare = [entry.image for entry in entries if entry.image == entry.source]
+    if len(bare) > len(entries) / 2 and not listing.settings.texts("unlabelled"):
+        advice = listing.settings.advice("unlabelled: background", "unlabelled: skip")
+        raise InputError(
+            f"{len(bare)} of {len(entries)} images have no label file, such as {bare[0]}. They may show no "
+            f"objects, or await their labels. To say which, {advice}."
+        )
+    return name, entries
 
 
 class Dataset:
@@ -53,13 +61,12 @@ class Dataset:
         self.groups = choose_splits(listing, entries, self.format)
         self.classes = self._classes(entries)
         used = {path for group in self.groups.values() for e in group.entries for path in (e.path, e.source)}
-        labelled, unused = (
-            {e.path for e in entries},
-            {e.source if e.path in used else e.path for e in entries},
-        )
+        labelled = {e.path for e in entries}
+        unused = {e.source if e.path in used else e.path for e in entries}
         self.left_out = listing.left_out | {  # the files that no split uses, by reason
             "being in no split": sorted(unused - used),
             "having no labels": [p for p in listing.images if p not in labelled and not is_drawing(p)],
+            "being tables": [p for p in listing.ending(*TABLE_SUFFIXES) if split_hinted(p.stem)],
         }
         images = {name: [e.image for e in group.entries if e.image] for name, group in self.groups.items()}
         self.shared = shared_images(images)
@@ -76,15 +83,13 @@ class Dataset:
         names, rename = [n for own in declared.values() for n in own] or list(sources), self.settings.rename
         if unknown := rename.keys() - {*names, *sources}:
             raise InputError(f"In {self.settings.file}, `rename` has {min(unknown)!r}, which is no class.")
-        classes, spellings = list(dict.fromkeys(rename.get(name, name) for name in names)), dict[str, str]()
-        for name in [] if self.settings.says("allow", "similar-names") else classes:
-            plain = re.sub(r"(?<=.)#\d+$|[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
-            if (other := spellings.setdefault(plain, name)) != name:
-                advice = self.settings.advice(f"rename: {{{name!r}: {other!r}}}", "allow: [similar-names]")
-                raise InputError(
-                    f"The classes {other!r} and {name!r}, as in {sources.get(name, self.root)}, may be one. "
-                    f"To merge them or to keep both, {advice}."
-                )
+        classes = list(dict.fromkeys(rename.get(name, name) for name in names))
+        if (pair := similar_names(classes)) and not self.settings.says("allow", "similar-names"):
+            advice = self.settings.advice(f"rename: {{{pair[1]!r}: {pair[0]!r}}}", "allow: [similar-names]")
+            raise InputError(
+                f"The classes {pair[0]!r} and {pair[1]!r}, as in {sources.get(pair[1], self.root)}, may be "
+                f"one. To merge them or to keep both, {advice}."
+            )
         return classes if declared else sorted(classes)
 
     def _keep_out_of_training(self, scored: list[Path]) -> None:
@@ -108,10 +113,11 @@ class Dataset:
             )
         if name not in self._splits:
             whole = Group("every split", [entry for group in self.groups.values() for entry in group.entries])
-            self._splits[name] = self._read(name, *self.groups.get(name, whole))
+            self._splits[name] = self._read(name, self.groups.get(name, whole))
         return self._splits[name]
 
-    def _read(self, name: str, origin: str, entries: list[Entry]) -> Split:
+    def _read(self, name: str, group: Group) -> Split:
+        origin, entries, held_out = group
         if not entries:
             raise InputError(f"The {name} split of {self.root} has no images ({origin}).")
         if missing := [entry for entry in entries if entry.image is None]:
@@ -120,7 +126,7 @@ class Dataset:
                 f"{self.root}. Add it, or take it out of the labels. {len(missing)} of the {len(entries)} "
                 f"{name} images are missing."
             )
-        split, rename = Split(self.classes, f"{self.root} {name} ({origin})"), self.settings.rename
+        split, rename = Split(self.classes, f"{self.root} {name} ({origin})", held_out), self.settings.rename
         labels: dict[str | None, int] = {key: label for label, key in enumerate(self.classes)}
         labels |= {old: labels[new] for old, new in rename.items() if new in labels} | {None: EVERY_CLASS}
         seen: dict[Path, Entry] = {}

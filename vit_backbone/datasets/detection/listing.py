@@ -77,9 +77,8 @@ class Listing:
         stated, found = self.settings.texts("exclude"), set[Path]()
         paths = {self.name(path): path for path in files} if stated else {}
         for pattern in ("/".join(path_parts(text)) for text in stated):
-            names = {pattern} & paths.keys() or fnmatch.filter(paths, pattern) + fnmatch.filter(
-                paths, f"{pattern}/*"
-            )
+            globs = () if pattern in paths else (pattern, f"{pattern}/*")
+            names = [name for glob in globs for name in fnmatch.filter(paths, glob)] if globs else [pattern]
             if not names:
                 raise InputError(
                     f"In {self.settings.file}, `exclude` names {pattern}, which is not in {self.root}."
@@ -91,11 +90,8 @@ class Listing:
         return [path for path in self.files if path.suffix.lower() in suffixes]
 
     def parts(self, path: Path) -> tuple[str, ...]:
-        return (
-            path.parts[len(self.root.parts) :]
-            if path.parts[: len(self.root.parts)] == self.root.parts
-            else ()
-        )
+        depth = len(self.root.parts)
+        return path.parts[depth:] if path.parts[:depth] == self.root.parts else ()
 
     def name(self, path: Path) -> str:
         """As the keys of data.yaml spell it."""
@@ -154,22 +150,24 @@ class Listing:
         """The image that each file calls by each name, which may be a path on another computer.
 
         Once the folder of a name is found, its images are looked for nowhere else. Of images that fit
-        equally, a `labelled` one is taken.
+        equally, a `labelled` one is taken. A missing `1.jpg` is not taken to be the `1.png` in `masks/`.
         """
         paths = [(tuple(path_parts(name)) or ("",), source) for name, source in named]
         by_path = [self._at_path(parts, source) for parts, source in paths]
         found_folders = {(parts[:-1], source) for (parts, source), found in zip(paths, by_path) if found}
         places = _place_names([folder for parts, _ in paths for folder in parts[:-1]])
-        images = []
-        for (parts, source), found in zip(paths, by_path):
-            if (parts[:-1], source) not in found_folders:
+        images, loose, confirmed = [], [], set[Path]()
+        for index, ((parts, source), found) in enumerate(zip(paths, by_path)):
+            if by_stem := (parts[:-1], source) not in found_folders:
                 found = self._by_stem(parts, source, places)
-            images.append(
-                self._choose(
-                    found, source, parts[-1:], (source.parent / "/".join(parts)).parent.name, labelled
-                )
-            )
-        return images
+            folder = (source.parent / "/".join(parts)).parent.name
+            images.append(image := self._choose(found, source, parts[-1:], folder, labelled))
+            if image and parts[-1].lower() in (image.name.lower(), image.stem.lower()):
+                confirmed.add(image.parent)
+            elif image and by_stem:
+                loose.append((index, image.parent))
+        strays = {index for index, folder in loose if confirmed and folder not in confirmed}
+        return [None if index in strays else image for index, image in enumerate(images)]
 
     def _at_path(self, parts: Parts, source: Path) -> list[Path]:
         """The longest ending of a path that exists in the folder named as `source`, or in any above."""

@@ -70,6 +70,7 @@ class Record:
 class Split:
     classes: list[str]
     origin: str
+    held_out: bool = False  # we chose its images, as the folder has no validation split
     category_ids: dict[str, int] | None = None  # by class name; None unless the labels are COCO's
     records: list[Record] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -101,6 +102,7 @@ class Split:
             Record(path, height, width, list(kept.values()), entry.image_id, tuple(degenerate))
         )
         regions = sum(item.label == EVERY_CLASS for item in kept.values())
+        unconfirmed = header.turned and not all(entry.size) and "exif" not in settings.keys
         counts = {
             "images": 1,
             "boxes": len(kept) - regions,
@@ -110,9 +112,7 @@ class Split:
             "boxes with reversed corners": backwards,
             "greyscale images": int(header.grey),
             "images with no boxes": int(len(kept) == regions),
-            "images that EXIF turns": int(
-                header.turned and not all(entry.size) and "exif" not in settings.keys
-            ),
+            "images that EXIF turns": int(unconfirmed),
         }
         self.counts.update(counts)
         self.examples |= {what: path for what, count in counts.items() if count and what not in self.examples}
@@ -166,12 +166,8 @@ def around_rotated(box: tuple[float, ...], degrees: float) -> tuple[float, ...]:
     """CVAT writes a rotated box as the upright one, and an angle about its centre."""
     if not degrees:
         return box
-    x, y, width, height = (
-        (box[0] + box[2]) / 2,
-        (box[1] + box[3]) / 2,
-        abs(box[2] - box[0]),
-        abs(box[3] - box[1]),
-    )
+    left, top, right, bottom = box
+    x, y, width, height = (left + right) / 2, (top + bottom) / 2, abs(right - left), abs(bottom - top)
     cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
     across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
     return x - across, y - down, x + across, y + down

@@ -1,5 +1,6 @@
 """A dataset's data.yaml: Ultralytics' keys, and ours, which settle what a folder leaves open."""
 
+import difflib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +18,10 @@ _CHOICES = {
     "format": ("coco", "voc", "yolo", "kitti"),
     "crowd": ("learn", "ignore"),
     "exif": ("applied", "ignored"),
+    "unlabelled": ("background", "skip"),
     "allow": ("similar-names", "overlap", "overhang", "box-limit"),
 }
+_KEYS = (*_CHOICES, "path", "train", "val", "test", "names", "nc", "kpt_shape", "rename", "exclude")
 _USUAL_NAMES = ("data", "dataset")
 
 
@@ -29,14 +32,17 @@ class Settings:
     file: Path  # which need not exist; messages say what to write in it
     keys: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for key, choices in _CHOICES.items():
+            if odd := [text for text in self.texts(key) if text.lower() not in choices]:
+                raise InputError(f"In {self.file}, `{key}` takes {', '.join(choices)}, not {odd[0]!r:.80}.")
+
     def texts(self, key: str) -> list[str]:
         """A key that holds one text or a list of them."""
         value = self.keys.get(key, [])
         values = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) for item in values):
             raise InputError(f"In {self.file}, `{key}` must be a text or a list of them.")
-        if key in _CHOICES and not {item.lower() for item in values} <= set(_CHOICES[key]):
-            raise InputError(f"In {self.file}, `{key}` takes {', '.join(_CHOICES[key])}, not {value!r:.80}.")
         return values
 
     def says(self, key: str, choice: str) -> bool:
@@ -84,6 +90,10 @@ def read_settings(path: Path) -> Settings | None:
         return None
     if not (usual or "names" in keys or "path" in keys or {"nc", "train"} <= keys.keys()):
         return None
+    for key in keys if usual else ():  # other tools' keys are left alone
+        meant = difflib.get_close_matches(key.lower(), _KEYS, 1, 0.85)
+        if meant and meant[0] not in keys and not split_called(key) and key != "name":
+            raise InputError(f"{path} has the key `{key}`, which is not read. Call it `{meant[0]}`.")
     return Settings(path, {k: v for k, v in keys.items() if v not in ("", "null", "~", "None", [])})
 
 
@@ -122,6 +132,8 @@ def stated_root(settings: Settings, home: Path, within: Path | None = None) -> P
             inside = within is None or Path(os.path.abspath(path)).is_relative_to(os.path.abspath(within))
             if inside and os.path.isdir(path):
                 return path
+        if not settings.places:  # nothing else tells that `home` is meant
+            raise InputError(f"In {settings.file}, `path` names no folder in {home}. Mend or remove it.")
     return home
 
 

@@ -23,6 +23,7 @@ _UNSPLIT = "unsplit"
 class Group(NamedTuple):
     origin: str
     entries: list[Entry]
+    held_out: bool = False
 
 
 def _without(entries: list[Entry], groups: Iterable[Group]) -> list[Entry]:
@@ -60,7 +61,7 @@ def _read_lists(listing: Listing, paths: list[Path], by_image: dict[Path, list[E
     """The entries that one split's lists name. An image with no labels is left out, and counted later."""
     entries, first_list, contents = [], dict[Path, Path](), dict[Path, int]()
     for path in paths:
-        lines = list(filter(None, map(str.strip, read_text(path).splitlines())))
+        lines = [line for line in map(str.strip, read_text(path).splitlines()) if line[:2] not in ("", "# ")]
         images = listing.images_named([(_listed_name(listing, line), path) for line in lines], by_image)
         contents[path] = hash(frozenset(images))
         for line, image in zip(lines, images):
@@ -119,14 +120,18 @@ def _named(listing: Listing, entries: list[Entry], coco: bool) -> tuple[dict[str
     around_all = {name for name in splits if all(name in folders for folders in paths)}
     around_all = around_all if splits.keys() - around_all else set()  # as in training_data/val/
     root = None if splits else split_called(os.path.basename(os.path.abspath(listing.root)))
+    only_scored = {"val", "test"} & set(splits.values()) and "train" not in map(split_called, splits)
     found, open_points = defaultdict(list), []
     for entry, file, folders in zip(entries, files, paths):
         by_folder = {splits[name] for name in folders - around_all if name in splits} - {"trainval"}
         own = {splits[file]} if splits.get(file, "trainval") != "trainval" else by_folder
-        hints = [n for n in (file, *folders) if n not in splits and split_hinted(n) in ("val", "test")]
-        if len(own) > 1 or (hints and not own):
-            open_points.append(f"{entry.source} may be in the split {' or '.join(sorted(own) or hints)}.")
-        found[min(own, default=splits.get(file) or root or _UNSPLIT)].append(entry)
+        hints = {split_hinted(name): name for name in sorted({file, *folders}) if name not in splits}
+        if len(own) > 1:
+            open_points.append(f"{entry.source} may be in the split {' or '.join(sorted(own))}.")
+        elif not own and (name := hints.get("val") or hints.get("test")):
+            open_points.append(f"{name}, as in {entry.source}, may or may not be the name of a split.")
+        otherwise = "train" if only_scored and "train" in hints else _UNSPLIT  # my_train/ beside val/
+        found[min(own, default=splits.get(file) or root or otherwise)].append(entry)
     groups = {}
     for split, members in found.items():
         sources = ", ".join(map(listing.name, dict.fromkeys(entry.source for entry in members if coco)))
@@ -144,7 +149,9 @@ def _named(listing: Listing, entries: list[Entry], coco: bool) -> tuple[dict[str
 def _hold_out(listing: Listing, pool: Group, found: Collection[str]) -> dict[str, Group]:
     """A split of our own must not take the place of one that the folder has, but that was not `found`."""
     tables = [p for p in listing.ending(".json", ".txt", *TABLE_SUFFIXES) if not listing.mirrors_an_image(p)]
-    signs = {p: split_called(re.sub(r"(?i)^splits?$", "val", p.stem)) for p in tables if p.stat().st_size}
+    stems = {p: re.sub(r"(?i)^splits?$", "val", p.stem) for p in tables if p.stat().st_size}
+    splits = splits_among(stems.values())
+    signs = {path: splits.get(stem) for path, stem in stems.items()}
     for folder in {image.parent for image in listing.images} - {entry.path.parent for entry in pool.entries}:
         signs[folder] = "val" if "val" in map(split_called, listing.parts(folder)) else None
     unread = [path for path, split in signs.items() if split not in (None, "trainval", *found)]
@@ -154,12 +161,12 @@ def _hold_out(listing: Listing, pool: Group, found: Collection[str]) -> dict[str
             f"images in train.txt and val.txt, one on a line, or {listing.advise_excluding(min(unread))}."
         )
     names = [entry.name for entry in pool.entries]
-    if len({entry.path for entry in pool.entries}) > len(set(names)):  # as in clips that are numbered alike
-        names = [listing.name(entry.path) for entry in pool.entries]
+    if len(set(names)) < len(names) <= 2 * sum(map(held_out(names).__contains__, names)):
+        names = [listing.name(entry.path) for entry in pool.entries]  # as where each folder has a `photo.jpg`
     held, origin = held_out(names), f"{pool.origin}; no validation split, so a fifth is held out"
     return {
-        "train": Group(origin, [entry for entry, name in zip(pool.entries, names) if name not in held]),
-        "val": Group(origin, [entry for entry, name in zip(pool.entries, names) if name in held]),
+        "train": Group(origin, [e for e, name in zip(pool.entries, names) if name not in held]),
+        "val": Group(origin, [e for e, name in zip(pool.entries, names) if name in held], held_out=True),
     }
 
 
@@ -174,6 +181,8 @@ def choose_splits(listing: Listing, entries: list[Entry], format: str) -> dict[s
     if format == "KITTI" and (test := declared.pop("test", None)):  # the usual test.txt numbers `testing/`
         declared |= {"test": test} if _without(test.entries, declared.values()) == test.entries else {}
     groups = {s: group for s, group in named.items() if _without(group.entries, declared.values())} | declared
+    if "test" in listing.settings.places.keys() - groups.keys() and _UNSPLIT in groups:
+        raise _undecided(listing, f"`test` names no labelled images, and some in {listing.root} are unused.")
     scored = {split: groups[split] for split in ("val", "test") if split in groups}
     pools = [
         own[split] for own in (declared, groups) for split in ("trainval", "train", _UNSPLIT) if split in own

@@ -32,7 +32,7 @@ def _read(listing: Listing, path: Path) -> Entry | None:
     try:
         tree = ElementTree.parse(path).getroot()
         for element in tree.iter():
-            element.tag = element.tag.lower()
+            element.tag = element.tag.rpartition("}")[2].lower()  # without any namespace
         if tree.tag != "annotation" and tree.find("object") is None and tree.find("size") is None:
             return None
         size = number(_text(tree, "size/height") or 0), number(_text(tree, "size/width") or 0)

@@ -18,16 +18,18 @@ from .settings import read_settings
 
 _LINE = re.compile(r"\d+(\.0*(e\+\d+)?)?([\s,]+[-+.\d][-+.\deE]*){3,}")
 _NAME_FILES = re.compile(r"(classes|class_?names|labels|names|label_?map)\.txt|.*\.(names|labels)", re.I)
-_NO_NAME = re.compile(r"|(#|//|;).*|.*:|class(es|_?names?)?|names|labels", re.I)  # a remark, or a heading
-_LARGEST_SHARE = 2  # a box may overhang the image a little; a larger number is in pixels
+_NO_NAME = re.compile(r"|(#|//|;).*|.*[:,\[{]|[-=*]{2,}")  # a remark, a rule, or a piece of code
+_HEADING = re.compile(r"([\W_]*(class(es)?|names?|labels?|categor(y|ies)|id|index|our|my|list|of))+\W*", re.I)
+_LARGEST_SHARE = 2  # a box may overhang the image a little; pixels, and keypoints' flags, reach this
 
 
 def _read_names(path: Path) -> list[str]:
     """A class on each line, with or without its number. `# ` starts a comment."""
     text = re.sub(r"(?m)^[ \t]*#+([ \t].*)?\r?(\n|\Z)|[ \t]+# .*", "", read_text(path, limits.LABEL_BYTES))
     lines = [line.strip() for line in text.strip().splitlines()]
-    for line in lines:
-        if _NO_NAME.fullmatch(line) or (len(lines) == 1 and "," in line):
+    for index, line in enumerate(lines):
+        odd_start = index == 0 and (_HEADING.fullmatch(line) if lines[1:] else re.search("[,;]", line))
+        if odd_start or _NO_NAME.fullmatch(line):
             raise InputError(
                 f"{path} has the line {line!r:.80}, which may or may not be one class. Give each class a "
                 "line and remove any other, or move the classes to data.yaml, as `names: [cat, dog]`."
@@ -77,10 +79,11 @@ def _object(fields: list[str], names: list[str], keypoints: bool) -> Object:
         )
     if len(values) == 5 or (keypoints and len(values) > 4):  # a score, a track or keypoints follow the box
         values = values[:4]
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError("a YOLO label is a class number, then x y width height, or a polygon's x y pairs")
-    if (largest := max(map(abs, values))) > _LARGEST_SHARE:
-        raise ValueError(f"{largest:g} is not between 0 and 1. Divide pixels by the image's width and height")
+    if len(values) < 4 or len(values) % 2 or max(map(abs, values)) >= _LARGEST_SHARE:
+        raise ValueError(
+            "a YOLO label is a class number, then x y width height or a polygon's x y pairs, from 0 to 1. "
+            "Divide pixels by the image's width and height; for keypoints, set `kpt_shape` in data.yaml"
+        )
     name = names[int(index)] if names else str(int(index))
     if len(values) > 4:
         return Object(name, bounds(values), mask=[np.array(values)])
@@ -93,11 +96,8 @@ def _with_background(listing: Listing, entries: list[Entry]) -> list[Entry]:
     labelled = {entry.image for entry in entries if entry.image}
     folders = {image.parent for image in labelled}
     withheld = {listing.key(path) for path in listing.excluded if path.suffix.lower() == ".txt"}
-    bare = [
-        p
-        for p in listing.images
-        if p not in labelled and listing.key(p) not in withheld and not is_drawing(p)
-    ]
+    bare = [p for p in listing.images if p not in labelled and listing.key(p) not in withheld]
+    bare = [] if listing.settings.says("unlabelled", "skip") else [p for p in bare if not is_drawing(p)]
     background = [image for image in bare if image.parent in folders]
     orphans = listing.left_out["having no image"] = [e.source for e in entries if not e.image]
     stems = {stem_key(path.stem) for path in orphans}
