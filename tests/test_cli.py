@@ -21,9 +21,9 @@ def test_demo_needs_no_data(cli):
     assert shapes["3D boxes"][0] > 3 and list(read_image("demo.png").shape) == shapes["picture"]
 
 
-def test_demo_on_a_real_frame_says_what_the_head_knows(cli, data):
-    stages = cli("demo", data / "nuscenes-sample", "--size", "112x196")["stages"]
-    assert any("generated scenes only" in row["note"] for row in stages)
+def test_demo_shows_no_boxes_of_its_own_head_on_photographs(cli, data):
+    stages = [row["stage"] for row in cli("demo", data / "nuscenes-sample", "--size", "112x196")["stages"]]
+    assert "patch tokens" in stages and not {"3D boxes", "planned paths"} & set(stages)
 
 
 @pytest.mark.slow
@@ -39,12 +39,12 @@ def test_the_shipped_head_finds_the_objects_of_fresh_scenes():
 
 
 def test_tokens(cli, data):
-    cli("tokens", data / "nuscenes-sample", "-o", "t.safetensors", "--size", "100x200", "--device", "cpu")
-    frame, vit = load_frame(data / "nuscenes-sample").resized((100, 200)), ViT.from_pretrained()
+    cli("tokens", data / "nuscenes-sample", "-o", "t.safetensors", "--size", "108x200", "--device", "cpu")
+    frame, vit = load_frame(data / "nuscenes-sample").resized((108, 192)), ViT.from_pretrained()
     Path("plain").touch()
     assert Path("t.safetensors").stat().st_mode == Path("plain").stat().st_mode
     with safe_open("t.safetensors", "pt") as file:
-        assert file.metadata()["version"] == "1" and json.loads(file.metadata()["grid"]) == [8, 15]
+        assert file.metadata()["version"] == "1" and json.loads(file.metadata()["grid"]) == [8, 14]
         assert json.loads(file.metadata()["cameras"]) == list(frame.rig.names)
         torch.testing.assert_close(
             file.get_tensor("patches"), vit(vit.normalize(frame.images)).patches, atol=1e-3, rtol=0
@@ -108,7 +108,7 @@ def test_scenes_then_predict_with_the_shipped_head(cli):
         (["tokens", "nowhere"], "nowhere does not exist"),
         (["train", "nowhere.py"], "nowhere.py does not exist"),
         (["train", "bccd/overfit_r50.py", "--data", "nowhere"], "--data FOLDER"),
-        (["train", "bev/scenes_bevformer_r50.py", "--cfg-options", "model.veiw=1"], "no field veiw"),
+        (["train", "bev/scenes_bevformer_r50.py", "--cfg-options", "model.veiw=1"], "does not read veiw"),
         (["test", "bccd/overfit_r50.py", "nowhere.pth"], "nowhere.pth does not exist"),
         (["train", "coco/retinanet_vit-s.py"], "--data FOLDER"),
         (["train", "coco/retinanet_vit-s.py", "--cfg-options", "a=[1,2"], "--cfg-options a="),

@@ -65,13 +65,13 @@ def test_compare_resumes_and_refuses_other_settings(cli, tmp_path, tiny_weights,
     logs = "".join(path.read_text() for path in Path("tuned/vit_seed0").glob("*/*.log"))
     assert f"KeepHeads loaded from {Path('out/original_seed0/iter_2.pth').absolute()}: neck" in logs
 
-    assert "differs in its config" in cli(
+    assert "max_iters was 2 and is 3" in cli(
         *command, "--cfg-options", *SMALL, "train_cfg.max_iters=3", fails=True
     )
     labels = json.loads((path := data / "annotations/instances_train2017.json").read_text())
     labels["annotations"][0]["bbox"][0] += 1
     path.write_text(json.dumps(labels))
-    assert "differs in its data" in cli(*command, "--cfg-options", *SMALL, fails=True)
+    assert "images or labels of" in cli(*command, "--cfg-options", *SMALL, fails=True)
     assert "did not write" in cli(*command, "--work-dir", data, fails=True)
     assert "2D detectors" in cli("compare", "bev/scenes_bevformer_r50.py", "--data", data, fails=True)
 

@@ -192,7 +192,7 @@ def test_training_frames_are_scored_only_on_request(cli, options, tmp_path):
 
 def test_a_label_that_would_be_lost_to_a_slip_stops_the_run(tmp_path):
     path = str(write_rig(tmp_path / "mine", ["Car", "car", "van"]))
-    with pytest.raises(InputError, match="'Car', not the class 'car'"):
+    with pytest.raises(InputError, match="'Car' and 'car'"):
         FrameDataset(path, ("car",), (42, 84))
     with pytest.raises(InputError, match="rename names 'vann'"):
         FrameDataset(path, ("car",), (42, 84), rename=dict(Car="car", vann="car"))
@@ -208,7 +208,7 @@ def test_a_box_in_rows_that_are_cut_off_still_counts_as_missed(tmp_path):
     rig = json.loads(Path(path).read_text())
     for frame in rig["frames"]:
         frame["boxes"][0].update(centre=[4, 0, 0.1], length=0.2, width=0.2, height=0.2)
-    Path(path).write_text(json.dumps(rig))
+    Path(path).write_text(json.dumps(rig | {"trust_boxes": True}))
     frame = FrameDataset(str(path), ("car",), (4, 56), augmentation=dict(rotation=180))[0]["frame"]
     assert not in_view(frame.rig, frame.annotations.values).any()
     assert len(Truth.of(frame).boxes) == 1

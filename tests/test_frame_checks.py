@@ -408,7 +408,8 @@ def test_training_runs_the_checks_and_uses_the_splits(images, monkeypatch):
         return [text for level, text in said if level == logging.WARNING]
 
     assert warnings_of({}, history=True) == []
-    assert "1 boxes are 'Bus', not the class 'bus'" in warnings_of({"frames.2.boxes.0.label": "Bus"})[0]
+    with pytest.raises(InputError, match="1 boxes are 'Bus', not the class 'bus'"):
+        warnings_of({"frames.2.boxes.0.label": "Bus"})
     assert "no history" in warnings_of({"frames.*.scene": str}, history=True)[0]
     with pytest.raises(InputError, match="nothing can be learned"):
         warnings_of({"frames.*.boxes": [], "frames.*.split": "train"}, split="train")

@@ -7,11 +7,8 @@ import pytest
 import torch
 from helpers import scramble, small_vit, write_classes
 from torch.testing import assert_close
-from vit_backbone.engine.features import build_features
 
-from vit_backbone import InputError, ViT, config_path
-from vit_backbone.engine.configs import load_config
-from vit_backbone.engine.inference import load_classifier
+from vit_backbone import BEVDetector, InputError, ViT, config_path, load_model
 from vit_backbone.models.backbones.vit_backbone import ViTBackbone
 
 IMAGES = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -95,7 +92,7 @@ def test_training_from_a_config_then_predicting_with_merged_weights(cli, tiny_we
         "val_dataloader = dict(num_workers=0)\noptim_wrapper = dict(paramwise_cfg=dict(vit_lr_mult=100))\n"
     )
     cli("train", "lora.py", "--data", write_classes(tmp_path / "data"), "--work-dir", "run")
-    vit = load_classifier(load_config("run/lora.py"), "run/epoch_1.pth").vit
+    vit = load_model("run/epoch_1.pth", "run/lora.py").vit
     start = ViT.from_pretrained(tiny_weights).state_dict()
     changed = {key for key, value in vit.named_parameters() if not torch.equal(value, start[key])}
     assert changed == {f"blocks.{index}.{layer}.weight" for index in (0, 1) for layer in ("qkv", "proj")}
@@ -118,4 +115,4 @@ def test_bad_settings(lora, message, tiny_weights):
 
 def test_adapters_in_a_frozen_backbone_are_refused():
     with pytest.raises(InputError, match="freeze_backbone=False"):
-        build_features(dict(type="ViTFeatures", vit=dict(lora={})), True, None)
+        BEVDetector(["car"], dict(type="ViTFeatures", vit=dict(lora={})), freeze_backbone=True)

@@ -103,4 +103,5 @@ def test_each_letter_of_a_script_has_its_own_shape(letters):
 def test_a_head_file_needs_no_config(cli, scenes):
     result = cli("predict", scenes, "--frame", 0, "--checkpoint", DEMO_HEAD)
     assert result["frames"][0]["boxes"] and result["notice"] == ""
-    assert "not a head file" in cli("predict", scenes, "--checkpoint", "no.safetensors", fails=True)
+    Path("cut.safetensors").write_bytes(DEMO_HEAD.read_bytes()[:999])
+    assert "is cut off" in cli("predict", scenes, "--checkpoint", "cut.safetensors", fails=True)

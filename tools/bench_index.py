@@ -51,9 +51,9 @@ def inflate(folder: Path, frames: int) -> None:
             links | {k: v for k, v in shot.items() if k not in links},
             ego_pose_token="%s",
             is_key_frame=not sweep,
-            filename=long_name,
+            filename=long_name.replace("FRONT", str(camera)),
         )
-        for shot in shots
+        for camera, shot in enumerate(shots)
         for sweep in range(SWEEPS + 1)
     ]
     total = range(frames * len(kinds))

@@ -54,7 +54,7 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
     torch.manual_seed(0)
     vit, backbone, images = (
         ViT.from_pretrained(weights),
-        ViTBackbone(weights).eval(),
+        ViTBackbone(weights, conv_branch={"pretrained": None}).eval(),
         torch.randn(2, 3, 128, 160),
     )
     images[0, :, 90:] = 0
@@ -141,7 +141,7 @@ def bev_training(weights: str, folder: Path, quick: bool) -> str:
     ]
     options += [f"{dataset}.generate.frames={2 if quick else 8}"]
     if quick:
-        options += ["model.cell=4", "model.image_size=(28,56)", f"{dataset}.image_size=(28,56)"]
+        options += ["model.cell=4", "model.image_size=(28,56)"]
     return training("bev/scenes_bevformer_vit-s.py", options, folder / "bev", None, quick)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
-from ..datasets.images import SUFFIXES, find_images, read_image
+from ..datasets.images import find_images, read_image
 from ..errors import InputError
 from ..formats.outputs import check_output
 from ..vit.images import fit_image
@@ -47,7 +47,7 @@ _MOST_HELD_OUT = 8
 
 def _images(folder: Path) -> tuple[list[Path], list[Path]]:
     """Those to train on, and up to a fifth to score on."""
-    paths = sorted(p for p in find_images(folder) if p.suffix.lower() in SUFFIXES) if folder.is_dir() else []
+    paths = sorted(find_images(folder)) if folder.is_dir() else []
     if len(paths) < 2:
         raise InputError(f"{folder} must be a folder with two or more images, to train on and to score on.")
     held = paths[:: max(5, len(paths) // _MOST_HELD_OUT)][:_MOST_HELD_OUT]

@@ -36,7 +36,11 @@ def _warn(message: str) -> None:
 
 
 def open_or_generate(
-    path: str, split: str | None, box_layout: str | None, generate: dict[str, Any] | None
+    path: str,
+    split: str | None,
+    box_layout: str | None,
+    generate: dict[str, Any] | None,
+    rename: dict[str, str] | None = None,
 ) -> tuple[Sequence[FrameRecord], Report]:
     """Every frame is checked here, so that a bad one cannot end a run hours after its start."""
     if generate is not None:
@@ -44,7 +48,7 @@ def open_or_generate(
             write_scenes(path, **generate)
         dist.barrier()
     frames = open_source(path, split, box_layout)
-    report = check_frames(frames)
+    report = check_frames(frames, rename)
     for warning in report.warnings:
         _warn(warning)
     return frames, report
@@ -116,7 +120,7 @@ class FrameDataset(torch.utils.data.Dataset):
             raise InputError(
                 f"control={control!r} changes images, and {path} holds tokens. Give their source."
             )
-        self.frames, report = open_or_generate(path, split, box_layout, generate)
+        self.frames, report = open_or_generate(path, split, box_layout, generate, rename)
         self.metainfo = {"classes": tuple(classes)}
         self.image_size, self.history, self.control = image_size, history, control
         self.augment = Augmentation(**(augmentation or {}))

@@ -20,6 +20,7 @@ from .configs import LiteralConfig, require_mmdet
 from .data_digest import data_digest
 from .devices import use_mixed_precision
 from .fine_tuning import choose_classes
+from .folder_dataset import refuse_a_fifth_of_other_data
 from .frame_dataset import keep_scoring_apart, open_source, use_frames, use_image_size
 from .kinds import BEV, DETECTOR, adopt, kind_of
 from .loading import load_strictly, open_trained
@@ -185,6 +186,8 @@ def ready_to_test(
     runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")), trained)
     if kind.reads_frames:
         _refuse_training_frames(cfg, runner, trained)
+    elif data:
+        refuse_a_fifth_of_other_data(cfg, runner.test_dataloader.dataset, trained)
     if not trained.is_head:  # the runner loads a head, and refuses one that does not fit
         load_strictly(runner.model, trained)
     if merging is not None:

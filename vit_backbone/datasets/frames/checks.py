@@ -33,7 +33,7 @@ class Report(NamedTuple):
 def check_frames(records: Sequence[FrameRecord], rename: Mapping[str, str] | None = None) -> Report:
     """Read every frame's calibration, boxes and image headers. Pixels are not decoded.
 
-    Raises InputError for data that would give a wrong result. `rename` says which labels are one class.
+    Raises InputError for data that would give a wrong result. A label in `rename` may be spelled in any way.
     """
     source = records if isinstance(records, FrameSource) else None
     trust = Trust.in_folder(getattr(records, "folder", Path())) if source is None else source.trust
@@ -89,7 +89,7 @@ def _check_labels(record: FrameRecord) -> None:
 def _spelling_faults(boxes: list[Boxes], places: list[str], rename: Mapping[str, str]) -> Iterator[str]:
     spellings: dict[str, str] = {}
     for own, place in zip(boxes, places):
-        for label in dict.fromkeys(rename.get(label, label) for label in own.labels.tolist()):
+        for label in dict.fromkeys(label for label in own.labels.tolist() if label not in rename):
             if (known := spellings.setdefault(label.strip().casefold(), label)) != label:
                 yield f"{place}: the labels {known!r} and {label!r} would be two classes. Spell them alike."
 

@@ -1,16 +1,23 @@
 """mmdet3d's indoor heads label the background -1, which mmdet's focal loss takes only on a GPU."""
 
-from torch import nn
+from typing import Any
+
+from torch import Tensor
 
 
-def relabel_background(owner: nn.Module, name: str, part: nn.Module | None) -> None:
-    """A hook for the moment at which a module is given a part."""
-    if type(part).__name__ == "FocalLoss" and type(owner).__module__.startswith("mmdet3d.") and part:
-        part.register_forward_pre_hook(_as_last_class)
+class AllowBackgroundLabel:
+    """An entry of `sys.meta_path` that finds nothing. It acts only once such a head is imported."""
 
+    @staticmethod
+    def find_spec(name: str, *_: Any, **__: Any) -> None:
+        if name != "mmdet3d.models.dense_heads.imvoxel_head":
+            return
+        from mmdet.models.losses import FocalLoss
 
-def _as_last_class(loss: nn.Module, inputs: tuple) -> tuple:
-    if len(inputs) < 2:
-        return inputs
-    logits, labels, *others = inputs
-    return logits, labels.masked_fill(labels < 0, logits.shape[1]), *others
+        forward = FocalLoss.forward
+
+        def as_on_a_gpu(self: Any, pred: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+            labels = target.masked_fill(target < 0, pred.shape[1]) if target.ndim < pred.ndim else target
+            return forward(self, pred, labels, *args, **kwargs)
+
+        FocalLoss.forward = as_on_a_gpu
