@@ -131,7 +131,7 @@ def test_a_swapped_detector_takes_padded_batches_of_any_size(cli, tiny_weights):
     model = MODELS.build(load_config("vit.py").model)
     model.backbone(torch.randn(1, 3, 96, 96))  # so that its levels have statistics
     torch.save({"state_dict": model.eval().state_dict()}, "trained.pth")
-    report = cli("export", "--config", "vit.py", "--checkpoint", "trained.pth")
+    report = cli("export", "--config", "vit.py", "--checkpoint", "trained.pth", "--maps")
     assert (
         report["inputs"] == {"images": ["batch", 3, "height", "width"]} and not report["tensorrt_obstacles"]
     )

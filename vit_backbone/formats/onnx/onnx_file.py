@@ -2,7 +2,7 @@
 
 import importlib.util
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,16 +47,11 @@ def _difference(name: str, found: dict[str, np.ndarray], wanted: dict[str, np.nd
 def write_checked(
     program: Any, model: nn.Module, trials: Sequence[Sequence[Tensor]], about: dict[str, Any], path: PathLike
 ) -> dict[str, Any]:
-    import onnxruntime
+    """The file must give the outputs of `model` for each of the `trials`."""
 
-    program.model.metadata_props.update({"version": VERSION} | {k: json.dumps(v) for k, v in about.items()})
-    for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
-    with atomic_path(path) as scratch:
-        scratch.write_bytes((proto := program.model_proto).SerializeToString())
-        session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
+    def check(session: Any) -> dict[str, Any]:
         inputs, outputs = (
-            {port.name: port.shape for port in side} for side in (session.get_inputs(), session.get_outputs())
+            [port.name for port in side] for side in (session.get_inputs(), session.get_outputs())
         )
         worst = 0.0
         for trial in trials:
@@ -69,5 +64,26 @@ def write_checked(
                         "Upgrade onnxscript and onnxruntime."
                     )
                 worst = max(worst, error)
-    report = {"output": str(path), "inputs": inputs, "outputs": outputs, "max_difference": worst}
+        return {"max_difference": worst}
+
+    return write_if_passes(program, check, about, path)
+
+
+def write_if_passes(
+    program: Any, check: Callable[[Any], dict[str, Any]], about: dict[str, Any], path: PathLike
+) -> dict[str, Any]:
+    """`check` is given the file's ONNX Runtime session. It raises, or returns entries for the report."""
+    import onnxruntime
+
+    program.model.metadata_props.update({"version": VERSION} | {k: json.dumps(v) for k, v in about.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    with atomic_path(path) as scratch:
+        scratch.write_bytes((proto := program.model_proto).SerializeToString())
+        session = onnxruntime.InferenceSession(scratch, providers=["CPUExecutionProvider"])
+        findings = check(session)
+    inputs, outputs = (
+        {port.name: port.shape for port in side} for side in (session.get_inputs(), session.get_outputs())
+    )
+    report = {"output": str(path), "inputs": inputs, "outputs": outputs, **findings}
     return report | {"tensorrt_obstacles": tensorrt.obstacles(proto)}
