@@ -1,6 +1,6 @@
 """mmdet's predictions with shapes that do not depend on the image.
 
-Where mmdet drops a box, it stays here with a score of 0. The layers and the decoding of boxes are mmdet's own.
+Where mmdet drops a box, it stays here with a score of 0. The layers and the box decoding are mmdet's own.
 """
 
 import sys
@@ -10,12 +10,16 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from mmdet.models import DetectionTransformer, RPNHead, SingleRoIExtractor, SingleStageDetector, YOLOXHead
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ...errors import InputError
 from ...formats.onnx import detection_ops
+from ...models.backbones.maps import FeatureMaps
+from ...models.backbones.padding import unpadded_sizes
+from ...vit.images import grid_of
 from .pixels import Preparation
 
 _MOST_BOXES = 300  # for a config that sets no max_per_img
@@ -33,10 +37,17 @@ class FixedShapeDetector(nn.Module):
     def __init__(self, model: Any, prepare: Preparation) -> None:
         super().__init__()
         self.model, self.prepare = model, prepare
-        if model.with_mask if hasattr(model, "roi_head") else "InsHead" in str(type(model.bbox_head).mro()):
-            raise InputError("masks are not exported.")
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        with ExitStack() as patches:
+            # The deformable DETRs call this, and a trace of it would hold uninitialised memory.
+            patches.enter_context(mock.patch("torch._shape_as_tensor", lambda x: torch.tensor(x.shape)))
+            for part in self.model.modules():
+                if isinstance(part, FeatureMaps) and part.ignore_padding:
+                    patches.enter_context(mock.patch.object(part, "forward", partial(_cropped, part)))
+            return self._detect(image)
+
+    def _detect(self, image: Tensor) -> tuple[Tensor, ...]:
         model = self.model
         batch = model.data_preprocessor(
             {"inputs": [self.prepare(image)], "data_samples": [self.prepare.sample]}
@@ -50,6 +61,15 @@ class FixedShapeDetector(nn.Module):
         if type(getattr(model, "rpn_head", None)) is RPNHead and hasattr(model, "roi_head"):
             return tuple(_two_stages(model, model.extract_feat(images), samples[0].metainfo))
         raise InputError(f"{type(model).__name__} is no one-stage detector, DETR, or R-CNN with an RPNHead.")
+
+
+def _cropped(backbone: FeatureMaps, images: Tensor) -> tuple[Tensor, ...]:
+    """At one size the padding is known, so the graph cuts it off and needs no masks."""
+    ((height, width),) = unpadded_sizes(images).tolist()
+    with mock.patch.object(backbone, "ignore_padding", False):
+        maps = type(backbone).forward(backbone, images[..., :height, :width])
+    grids = [grid_of(images, stride) for stride in backbone.strides]
+    return tuple(F.pad(x, (0, w - x.shape[3], 0, h - x.shape[2])) for x, (h, w) in zip(maps, grids))
 
 
 def _suppress(found: Detections, cfg: Any) -> Detections:

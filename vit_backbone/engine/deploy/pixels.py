@@ -24,7 +24,7 @@ def _neighbours(old: int, new: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def resize_as_opencv(image: Tensor, height: int, width: int) -> Tensor:
-    """A bilinear resize of uint8 [3, H, W], rounded as OpenCV's is. One grey level can change what NMS keeps."""
+    """Bilinear, of uint8 [3, H, W], and rounded as OpenCV does: one grey level can change what NMS keeps."""
     left, right, weight = _neighbours(image.shape[2], width)
     image = image.int()
     rows = (image.index_select(2, left) * (_ONE - weight) + image.index_select(2, right) * weight) // 16

@@ -1,6 +1,7 @@
 """Graphs with a free batch, height and width: a ViT, or a detector's backbone and neck."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from ...errors import InputError
 from ...files import PathLike
 from ...tensors import capturing
 from ...vit.model import ViT
-from .onnx_file import OPSET, check_exportable, write_checked
+from .onnx_file import OPSET, check_exportable, compare_with_torch, write_if_passes
 
 
 class _Tokens(nn.Module):
@@ -59,7 +60,8 @@ def export_backbone(vit: ViT, path: PathLike) -> dict[str, Any]:
     program = _trace(model, torch.zeros(2, 3, 5 * patch + 3, 7 * patch + 5), ["patches", "pooled"])
     sizes = ((1, 3, 16 * patch, 16 * patch), (3, 3, 9 * patch + 1, 4 * patch - 2), (1, 3, patch, 41 * patch))
     about = {"mean": vit.mean, "std": vit.std, "patch": patch}
-    return write_checked(program, model, [[_noise(*size)] for size in sizes], about, path)
+    trials = [[_noise(*size)] for size in sizes]
+    return write_if_passes(program, partial(compare_with_torch, model, trials, path), about, path)
 
 
 @torch.no_grad()
@@ -74,5 +76,6 @@ def export_maps(
     padded = [
         F.pad(_noise(1, 3, h, w), (0, 192 - w, 0, 160 - h)) for h, w in ((150, 70), (97, 181), (40, 55))
     ]
-    trials = [[torch.cat(padded)], [_noise(1, 3, 128, 256)], [_noise(1, 3, 203, 77)]]
-    return write_checked(program, model, trials, about, path)
+    sizes = ((128, 256), (203, 77), (416, 864))  # the last is past the default token budget
+    trials = [[torch.cat(padded)], *([_noise(1, 3, *size)] for size in sizes)]
+    return write_if_passes(program, partial(compare_with_torch, model, trials, path), about, path)

@@ -1,5 +1,6 @@
 """A whole BEV model as one graph, from raw images to all that its heads predict."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,9 +21,10 @@ from ...tensors import capturing
 from ...vit.images import normalize
 from .byte_resize import resize_bytes
 from .folding import fold_constants
-from .onnx_file import OPSET, check_exportable, write_checked
+from .onnx_file import OPSET, check_exportable, compare_with_torch, run_file, write_if_passes
 
-_CHECKED_BOXES = 10  # the best of predict's
+_CHECKED_BOXES = 20  # the best of predict's
+_TIE = 1e-4  # a box that scores this close to the graph's last may have given way to another
 _TOLERANCE = 0.02  # metres, or of a score
 
 
@@ -80,21 +82,32 @@ def _calibration(rig: CameraRig) -> list[Tensor]:
     return [rig.intrinsics.float(), rig.ego_from_camera.float()]
 
 
-def _check_against(wanted: Prediction, outputs: dict[str, Tensor], path: PathLike) -> None:
-    """Boxes of nearly equal scores may come in either order."""
+def _compare_with_predict(
+    wanted: Prediction, found: dict[str, np.ndarray], classes: Sequence[str], path: PathLike
+) -> dict[str, Any]:
     errors = {
-        name: np.abs(found.numpy().astype(float) - wanted[name]).max() / max(np.abs(wanted[name]).max(), 1)
-        for name, found in outputs.items()
+        name: np.abs(values.astype(float) - wanted[name]).max() / max(np.abs(wanted[name]).max(), 1)
+        for name, values in found.items()
         if name in wanted and not name.startswith(("boxes", "labels", "scores"))
     }
-    if len(best := wanted.boxes[:_CHECKED_BOXES]):
-        found = np.c_[outputs["boxes"][:, :6], outputs["scores"]]
-        errors["boxes"] = np.abs(np.c_[best.values[:, :6], best.scores][:, None] - found).max(2).min(1).max()
+    best = wanted.boxes
+    if len(best):
+        best = best[best.scores > found["scores"].min() + _TIE][:_CHECKED_BOXES]
+        labels = np.array([classes.index(label) for label in best.labels])
+        rows = _box_rows(found["boxes"], found["labels"], found["scores"])
+        gaps = np.abs(_box_rows(best.values, labels, best.scores)[:, None] - rows)
+        errors["boxes"] = gaps.max(2).min(1).max(initial=0)
     for name, error in errors.items():
         if not error <= _TOLERANCE:
             raise InputError(
-                f"{path} was not written: on this frame, its {name} are {error:.2g} off predict's."
+                f"{path} was not written: on this frame, its {name} are {error:.2g} off predict's. "
+                "Upgrade onnxscript and onnxruntime."
             )
+    return {"boxes": len(best), "box_difference": float(errors.get("boxes", 0))}
+
+
+def _box_rows(boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    return np.c_[boxes[:, :6], np.cos(boxes[:, 6]), np.sin(boxes[:, 6]), labels, scores]
 
 
 @torch.no_grad()
@@ -103,11 +116,8 @@ def export_bev(
 ) -> dict[str, Any]:
     """For this frame's cameras and image sizes. Its calibration is built in, unless `calibration_input`."""
     check_exportable(model)
-    graph, rig, (predicted,) = (
-        _Graph(model, frame, calibration_input).eval(),
-        frame.rig,
-        model.detect([frame]),
-    )
+    graph, rig = _Graph(model, frame, calibration_input).eval(), frame.rig
+    (predicted,) = model.detect([frame])
     names, example, other = list(rig.names), list(frame.images), [image.flip(2) for image in frame.images]
     if calibration_input:
         if any(lens.model != "pinhole" for lens in rig.lenses):
@@ -120,7 +130,6 @@ def export_bev(
         names += ["last_memory", "last_from_now"]
         example += [torch.zeros(model.dim, *model.grid.shape), torch.eye(4)]
     outputs = graph.outputs(*example)
-    _check_against(predicted, outputs, path)
     if model.view_has_history:
         other += [outputs["memory"].contiguous(), torch.from_numpy(yaw_pose(3, 1, 0.64)).float()]
     with capturing():
@@ -134,4 +143,9 @@ def export_bev(
         )
     about = {"classes": model.classes, "reach": model.grid.reach, "cameras": rig.names, "notice": notice}
     about |= {"x_range": model.grid.edges[0], "y_range": model.grid.edges[1]}
-    return write_checked(program, graph, [example, other], about, path)
+
+    def check(session: Any) -> dict[str, Any]:
+        findings = _compare_with_predict(predicted, run_file(session, example), model.classes, path)
+        return findings | compare_with_torch(graph, [example, other], path, session)
+
+    return write_if_passes(program, check, about, path)

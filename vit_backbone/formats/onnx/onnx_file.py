@@ -1,4 +1,4 @@
-"""Writing a traced model, once ONNX Runtime agrees with torch on it."""
+"""Writing a traced model, once it passes a check in ONNX Runtime."""
 
 import importlib.util
 import json
@@ -44,29 +44,27 @@ def _difference(name: str, found: dict[str, np.ndarray], wanted: dict[str, np.nd
     return float(errors.max(initial=0) / max(np.abs(ours).max(), 1))
 
 
-def write_checked(
-    program: Any, model: nn.Module, trials: Sequence[Sequence[Tensor]], about: dict[str, Any], path: PathLike
+def run_file(session: Any, inputs: Sequence[Tensor]) -> dict[str, np.ndarray]:
+    feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs)}
+    return {port.name: x for port, x in zip(session.get_outputs(), session.run(None, feed))}
+
+
+def compare_with_torch(
+    model: nn.Module, trials: Sequence[Sequence[Tensor]], path: PathLike, session: Any
 ) -> dict[str, Any]:
     """The file must give the outputs of `model` for each of the `trials`."""
-
-    def check(session: Any) -> dict[str, Any]:
-        inputs, outputs = (
-            [port.name for port in side] for side in (session.get_inputs(), session.get_outputs())
-        )
-        worst = 0.0
-        for trial in trials:
-            found = dict(zip(outputs, session.run(None, {k: x.numpy() for k, x in zip(inputs, trial)})))
-            wanted = {name: value.numpy() for name, value in zip(outputs, model(*trial))}
-            for name in outputs:
-                if not (error := _difference(name, found, wanted)) <= _TOLERANCE:
-                    raise InputError(
-                        f"{path} was not written: in ONNX Runtime its output {name} is off by {error:.1e}. "
-                        "Upgrade onnxscript and onnxruntime."
-                    )
-                worst = max(worst, error)
-        return {"max_difference": worst}
-
-    return write_if_passes(program, check, about, path)
+    worst = 0.0
+    for trial in trials:
+        found = run_file(session, trial)
+        wanted = {name: value.numpy() for name, value in zip(found, model(*trial))}
+        for name in found:
+            if not (error := _difference(name, found, wanted)) <= _TOLERANCE:
+                raise InputError(
+                    f"{path} was not written: in ONNX Runtime its output {name} is off by {error:.1e}. "
+                    "Upgrade onnxscript and onnxruntime."
+                )
+            worst = max(worst, error)
+    return {"max_difference": worst}
 
 
 def write_if_passes(
