@@ -90,7 +90,7 @@ def test_the_file_gives_predicts_boxes_on_another_photograph(name, detector, cli
     checkpoint = torch.load("small.pth")
     for key, value in checkpoint["state_dict"].items():
         if key.startswith("neck."):
-            value.neg_()
+            value.copy_(value.flip(0))
     torch.save(checkpoint, "small.pth")
     before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     message = cli("export", "photo.jpg", *TRAINED, fails=True)

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 # These pages use each other's runs. Every other page starts in a folder of its own.
 _IN_TURN = ["docs/swap.md", "docs/bev.md"] + [
-    f"docs/reference/{name}.md" for name in ("detection", "datasets", "export", "performance")
+    f"docs/reference/{name}.md" for name in ("detection", "datasets", "export", "deploying", "performance")
 ]
 _GENERATED = [f"docs/reference/{name}.md" for name in ("bev-models", "planning", "formats")]
 GROUPS = [_IN_TURN, _GENERATED] + [

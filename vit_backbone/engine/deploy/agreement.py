@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from ..inference import ImageDetector
 from .pixels import as_input
 
-_TOLERANCE = 0.002  # of a score, and of a box's sides as a share of the image's longer side
+_TOLERANCE = 0.0005  # of a score, and of a box's sides as a share of the image's longer side
 
 
 class Agreement(NamedTuple):
