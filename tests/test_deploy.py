@@ -183,10 +183,9 @@ def test_a_swapped_run_in_mmdets_own_tools_and_tensorboard(detector, cli, tmp_pa
     assert [event.step for event in events.Scalars("loss")] == [1, 2]
 
     shutil.rmtree("coco")
-    Path("runs/vit/iter_2.pth").rename("runs/vit/iter_400.pth")
     save = "\nimport json\njson.dump([found.bboxes.tolist(), predictions['bboxes']], open('boxes.json', 'w'))"
     subprocess.run([sys.executable, "-c", snippet + save], check=True)
-    wanted = load_model("runs/vit/iter_400.pth", "runs/vit/vit.py")(read_image("photo.jpg"), threshold=0)
+    wanted = load_model("runs/vit/iter_2.pth", "runs/vit/vit.py")(read_image("photo.jpg"), threshold=0)
     assert len(wanted) == 20 and Path("drawn/vis/photo.jpg").is_file()
     for boxes in json.loads(Path("boxes.json").read_text()):
         np.testing.assert_allclose(boxes, [x["box"] for x in wanted], atol=0.01)
