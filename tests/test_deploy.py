@@ -169,6 +169,7 @@ def test_a_swapped_run_in_mmdets_own_tools_and_tensorboard(detector, cli, tmp_pa
     Path("vit.py").write_text(f"_base_ = 'small.py'\n{settings}")
     short = ["train_cfg.max_iters=2", "default_hooks.logger.interval=1", "param_scheduler=None"]
     short += ["train_dataloader.dataset.pipeline.2.scale=(96,96)"]
+    short += ["visualizer.name=own"]  # mmengine would reuse an earlier test's of the same name
     cli(
         "train",
         "vit.py",
