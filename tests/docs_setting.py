@@ -51,7 +51,6 @@ def lay_out(folder, data):
         "data/nuscenes-sample": data / "nuscenes-sample",
         "data/kitti-tracking": data / "kitti-tracking",
         "heads": ROOT / "heads",
-        "release": ROOT,
         "mmdetection": Path(mmdet.__file__).parent / ".mim",
     }
     for name, target in links.items():

@@ -55,6 +55,7 @@ def test_waits_launches_and_precision_on_a_gpu(tmp_path):
 def test_the_gpu_check_passes_without_a_network(tmp_path):
     report = on_emulated_gpu(tmp_path, ROOT / "tools/check_gpu.py", "--quick")
     assert sum(line.startswith("ok  ") for line in report.splitlines()) == 6
+    assert report.count("| 6 x 56x84 |") == 16 and report.count("| timm | ") == 2
 
 
 @pytest.mark.slow

@@ -28,7 +28,6 @@ GROUPS = [_IN_TURN, _GENERATED] + [
 RUN_ELSEWHERE = (
     *("pip ", "pytest", "micromamba ", "./classic/bin/pip "),  # by .ci/run
     "vit-backbone fetch nuscenes-sample",  # by test_samples.py, from a server of its own
-    "git worktree add release",  # `lay_out` links this checkout there instead
     "python tools/check_gpu.py",  # by test_devices.py, on the emulated GPU
 )
 TINY = "TINY_WEIGHTS"

@@ -1,4 +1,4 @@
-"""Time whole training steps of a config, beside the same steps in another checkout, such as a release.
+"""Time whole training steps of a config, beside the same steps in another checkout.
 
 A step includes loading its batch and the optimiser. The checkouts run in a process each and take turns, so
 that they share the machine's noise.

@@ -1,4 +1,4 @@
-"""Check a GPU: parity with the CPU, mixed precision, short trainings, and speed against timm.
+"""Check a GPU: parity with the CPU, mixed precision, short trainings, and a table of speeds.
 
 It needs no network: the weights are random and the data is generated, so its losses say only that
 training works. Exits with 1 if a check fails or lacks a package.
@@ -7,7 +7,6 @@ training works. Exits with 1 if a check fails or lacks a package.
 import argparse
 import contextlib
 import copy
-import statistics
 import sys
 import tempfile
 import time
@@ -22,12 +21,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vit_backbone import BEVDetector, ViT, ViTSpec
+from vit_backbone import BEVDetector, ViT, ViTSpec, WaypointPlanner
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.engine import running
 from vit_backbone.engine.configs import load_config
 from vit_backbone.evaluation.bench.contenders import timm_twin
-from vit_backbone.evaluation.bench.meters import timed
+from vit_backbone.evaluation.bench.gpu import speed_table
 from vit_backbone.openmmlab import ViTBackbone
 
 GPU = torch.device("cuda")
@@ -67,10 +66,16 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
         "cross-attention": {"view": {"type": "BEVCrossAttention", "temporal": True}},
         "image head": {"head": {"type": "ImageHead"}},
     }
+    heads = [{"type": name} for name in ("CentreHead", "QueryHead", "VehicleMapHead")]
+    headed = small(("car",), copy.deepcopy(vit), head=heads).eval().to(device)
+    planner = WaypointPlanner(copy.deepcopy(vit), image_size=(56, 112), dim=32).eval().to(device)
     models = {name: small(("car",), copy.deepcopy(vit), **parts).eval() for name, parts in variants.items()}
     frames, images = [scene.frame(1), scene.frame(0)], images.to(device)
     with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None):
+        bev = headed(frames)
         return {
+            **{type(head).__name__: head(bev)[0] for head in headed.heads},  # their logits
+            "planner": planner(frames[:1], ["left"], [None]),
             "ViT": vit.to(device)(images).patches,
             "padded maps": torch.cat([level.flatten() for level in backbone.to(device)(images)]),
             **{name: model.to(device)(frames, [frames[1], None]) for name, model in models.items()},
@@ -147,16 +152,11 @@ def bev_training(weights: str, folder: Path, quick: bool) -> str:
 
 @torch.no_grad()
 def benchmark(weights: str, quick: bool) -> str:
-    """Both models take turns on the same weights and images, in half precision."""
-    dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
-    vit, images = ViT.from_pretrained(weights), torch.randn(6, 3, *((28, 42) if quick else (448, 798)))
-    theirs, images = timm_twin(vit, images).to(GPU, dtype), images.to(GPU, dtype)
-    vit.to(GPU, dtype)
-    models = {"ours": lambda: vit(images).patches, "timm": lambda: theirs.forward_features(images)[:, 1:]}
-    rounds = [[timed(model, GPU) for model in models.values()] for _ in range(5 if quick else 50)]
-    within(0.05, {"against timm": error(rounds[0][0][0], rounds[0][1][0])})
-    ours, timms = (statistics.median(seconds for _, seconds in own[3:]) for own in zip(*rounds))
-    return f"{list(images.shape)} in {dtype}: {1000 * ours:.1f} ms, {timms / ours:.2f} times timm's speed"
+    vit, images = ViT.from_pretrained(weights), torch.randn(6, 3, *((56, 84) if quick else (910, 1610)))
+    theirs, first = timm_twin(vit, images).to(GPU), images[:1].to(GPU)
+    ours = copy.deepcopy(vit).to(GPU)(first).patches
+    within(5e-3, {"against timm": error(ours, theirs.forward_features(first)[:, 1:])})
+    return f"\n\n{speed_table(vit, images.to(GPU), *((1, 'eager') if quick else ()))}\n\n"
 
 
 def main() -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import InputError
 from ..geometry.frame import LONGEST_GAP
 from ..geometry.poses import interpolate
 from ..models.fusion.waypoints import STEP_SECONDS, STEPS
@@ -48,6 +49,12 @@ def ego_state(now: np.ndarray | None, before: np.ndarray | None, seconds: float)
     return -np.array([*old[:2, 3], np.arctan2(old[1, 0], old[0, 0])]) / seconds
 
 
+def _seconds(record: FrameRecord) -> float:
+    if record.seconds is None:
+        raise InputError(f"The frame {record.token} has no time, which planning needs. Give it `seconds`.")
+    return record.seconds
+
+
 class _Moment(NamedTuple):
     frame: int
     seconds: float
@@ -61,7 +68,7 @@ def _stretches(frames: Sequence[FrameRecord]) -> Iterator[list[_Moment]]:
         if record.world_from_ego is not None:
             if last != (index - 1, record.scene):
                 scenes.append([])
-            scenes[-1].append(_Moment(index, record.seconds))
+            scenes[-1].append(_Moment(index, _seconds(record)))
             last = (index, record.scene)
     for moments in scenes:
         steps = np.diff([moment.seconds for moment in moments])
@@ -92,12 +99,12 @@ def read_drive(frames: Sequence[FrameRecord], index: int) -> Drive:
     """`index` is one that `plannable` gives. Poses are resampled unless the frames come at 2 Hz."""
     records, now = frames[index - 1 : index + STEPS + 1], frames[index]
     in_scene = all(record.scene == now.scene and record.world_from_ego is not None for record in records)
-    if in_scene and _on_the_beat([record.seconds for record in records]):
-        times = np.array([record.seconds for record in records])
+    if in_scene and _on_the_beat([_seconds(record) for record in records]):
+        times = np.array([_seconds(record) for record in records])
         poses = np.array([record.world_from_ego for record in records])
     else:
-        times, records = now.seconds + _TIMES, _covering(frames, index)
-        known = np.array([record.seconds for record in records])
+        times, records = _seconds(now) + _TIMES, _covering(frames, index)
+        known = np.array([_seconds(record) for record in records])
         poses = interpolate(known, np.array([record.world_from_ego for record in records]), times)
         records = [records[np.abs(known - time).argmin()] for time in times]
     state = ego_state(poses[1], poses[0], times[1] - times[0])
@@ -130,10 +137,10 @@ class RecentFrames(Sequence[FrameRecord]):
 def _covering(frames: Sequence[FrameRecord], index: int) -> list[FrameRecord]:
     """The frames from half a second before this one to three seconds after it."""
     earlier, later = [frames[index]], [frames[index]]
-    start, end = later[0].seconds + _TIMES[[0, -1]]
-    while earlier[-1].seconds - _ROUNDING > start:
+    start, end = _seconds(later[0]) + _TIMES[[0, -1]]
+    while _seconds(earlier[-1]) - _ROUNDING > start:
         earlier.append(frames[index - len(earlier)])
-    while later[-1].seconds + _ROUNDING < end:
+    while _seconds(later[-1]) + _ROUNDING < end:
         later.append(frames[index + len(later)])
     return earlier[:0:-1] + later
 
@@ -141,5 +148,5 @@ def _covering(frames: Sequence[FrameRecord], index: int) -> list[FrameRecord]:
 def _obstacles(record: FrameRecord, seconds: float, ego_from_world: np.ndarray) -> np.ndarray:
     """A frame's boxes, carried on to a nearby time by their velocities."""
     values = record.annotations.moved(ego_from_world @ record.world_from_ego).values
-    values[:, :2] += np.nan_to_num(values[:, 7:]) * (seconds - record.seconds)
+    values[:, :2] += np.nan_to_num(values[:, 7:]) * (seconds - _seconds(record))
     return values
