@@ -29,6 +29,7 @@ from vit_backbone import (
     BEVDetector,
     BEVGrid,
     CameraRig,
+    CentreHead,
     InputError,
     LiftSplat,
     MultiCameraEncoder,
@@ -36,7 +37,10 @@ from vit_backbone import (
     load_model,
 )
 from vit_backbone.datasets.scenes.write import write_scenes
+from vit_backbone.evaluation.bev import BEVMetric
+from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.poses import yaw_pose
+from vit_backbone.models.bev.vehicle_head import vehicle_mask
 from vit_backbone.openmmlab import ViTBackbone
 
 PAGE = Path(__file__).parents[1] / "docs/reference/bev-parts.md"
@@ -243,3 +247,52 @@ def test_a_lone_frame_and_nan_pixels_are_named():
     batch["images"][0, 0, 0, 20, 30] = torch.nan
     with pytest.raises(InputError, match="NaN"):
         small_bev(view=None, head=None).eval().detect(**batch)
+
+
+def test_a_cache_tells_two_settings_of_one_backbone_apart(tmp_path):
+    def features(cache, **keys):
+        torch.manual_seed(0)
+        backbone = nn.Sequential(nn.Conv2d(3, 4, 16, 16), nn.LeakyReLU(keys["slope"]))
+        backbone[1].extra_repr = str
+        model = small_bev(backbone, freeze_backbone=True, feature_cache=cache)
+        return model.encoder.backbone(torch.ones(1, 3, 32, 32))
+
+    features(tmp_path, slope=0.1)
+    assert_close(features(tmp_path, slope=0.9), features(None, slope=0.9), atol=2e-3, rtol=0)
+
+
+def test_unpadded_convolutions_keep_their_stride():
+    assert small_bev(nn.Conv2d(3, 4, 20, 16)).encoder.backbone.stride == 16
+
+
+def test_detecting_changes_nothing_in_a_model_that_trains():
+    model = small_bev(nn.Sequential(nn.Conv2d(3, 4, 16, 16), nn.BatchNorm2d(4)))
+    before = {key: value.clone() for key, value in model.state_dict().items()}
+    model.detect([pinhole_frame(0)])
+    model.stream()(pinhole_frame(0))
+    assert_close(model.state_dict(), before)
+    assert all(module.training for module in model.encoder.backbone.modules())
+
+
+def test_a_batch_of_tensors_is_checked_and_scored():
+    frame = pinhole_frame(0)
+    batch, model = collated([as_item(frame)]), small_bev()
+    with pytest.raises(InputError, match="not normalised"):
+        model(**batch | dict(images=batch["images"].abs() * 100))
+    with pytest.raises(InputError, match="does not read 'token'"):
+        model(**batch, token=["a"])
+    with pytest.raises(InputError, match="other classes"):
+        small_bev(head=CentreHead(model.dim, model.grid, ["tram"]))
+    (found,) = model.detect(**batch)
+    found.update(boxes=frame.annotations, vehicles=vehicle_mask(frame.annotations, model.grid))
+    metric, targets = BEVMetric(), dict(boxes=frame.boxes[None], labels=torch.zeros(1, 3, dtype=int))
+    metric.process(batch | dict(targets=targets), [found])
+    scores = metric.evaluate(1)
+    assert scores["bev/AP_car"] == pytest.approx(1) and scores["bev/vehicle_IoU"] == 1
+    metric.process(batch | dict(targets=targets), small_bev(head=dict(type="VehicleMapHead")).detect(**batch))
+    assert list(metric.evaluate(1)) == ["bev/vehicle_IoU"]
+
+
+def test_a_vehicle_is_known_in_any_spelling():
+    for label, covers in (("Car", True), ("van", True), ("emergency_vehicle", True), ("car_park", False)):
+        assert vehicle_mask(Boxes.of([[0, 0, 1, 4, 2, 2, 0, 0, 0]], [label]), BEVGrid(8)).any() == covers

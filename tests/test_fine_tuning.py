@@ -42,7 +42,8 @@ def write_rig(folder, labels):
     (folder / "front").mkdir(parents=True)
     for index in range(2):
         write_image(
-            folder / f"front/{index}.png", np.random.default_rng(index).integers(0, 256, (60, 100, 3), "u1")
+            folder / f"front/{index}.png",
+            np.random.default_rng([index, *folder.name.encode()]).integers(0, 256, (60, 100, 3), "u1"),
         )
     pose = np.eye(4)
     pose[:3, :3], pose[2, 3] = LOOKING_FORWARD, 1.5
@@ -185,9 +186,37 @@ def test_training_frames_are_scored_only_on_request(cli, options, tmp_path):
     saved = cli("train", CONFIG, "--data", mine, "--work-dir", "run", *options)["config"]
     assert "mAP" not in "".join(path.read_text() for path in Path("run").glob("*/vis_data/scalars.json"))
     moved = shutil.copytree(mine.parent, "moved")
-    for data in ([], ["--data", moved]):
+    cli("tokens", mine, "--all", "--config", saved, "-o", "tokens")
+    rig = json.loads(mine.read_text())
+    rig["cameras"]["front"]["images"], rig["frames"] = ["front/1.png"], rig["frames"][1:]
+    (part := mine.with_name("part.json")).write_text(json.dumps(rig))
+    assert "1 of these very" in cli("train", CONFIG, "--data", mine, "--val-data", part, *options, fails=True)
+    for data in ([], ["--data", moved], ["--data", "tokens"], ["--data", part]):
         assert "these very frames" in cli("test", saved, "run/iter_2.pth", *data, fails=True)
     assert "bev/AP_car" in cli("test", saved, "run/iter_2.pth", "--cfg-options", "score_training_frames=True")
+
+
+def test_a_run_holds_its_config_to_the_trained_model(cli, options, tmp_path):
+    mine, other = (write_rig(tmp_path / name, ["car", "van"]) for name in ("mine", "other"))
+    saved = cli("train", CONFIG, "--data", mine, "--work-dir", "run", *options)["config"]
+    test = ("test", saved, "run/iter_2.pth", "--data", other, "--cfg-options")
+    assert "model.cell was 4.0 and is 2" in cli(*test, "model.cell=2", "model.reach=16", fails=True)
+    assert "model.x_range" in cli(*test, "model.x_range=(0,64)", fails=True)
+    assert "bev/mAP" in cli(*test, "model.heights=(0,3)", "trust_config=True")
+    resume = ("train", saved, "--resume", "--val-data", other, "--cfg-options", "train_cfg.max_iters=3")
+    assert "other data" in cli(*resume, "train_dataloader.dataset.rename.van=car", fails=True)
+    assert "model.classes was" in cli(*resume, "model.classes=[car,van]", fails=True)
+    assert "histroy" in cli(*resume, "train_dataloader.dataset.histroy=True", fails=True)
+    cli(*resume, "train_cfg.val_interval=3")
+    assert "bev/mAP" in max(Path("run").glob("*/vis_data/scalars.json")).read_text()
+
+
+def test_the_models_classes_are_checked_against_the_data(cli, options, tmp_path):
+    train = ("train", CONFIG, "--data", write_rig(tmp_path / "mine", ["auto"]), *options)
+    assert "none is in classes=['Auto']" in cli(
+        *train, "model.classes=[Auto]", "model.head.1.type=CentreHead", fails=True
+    )
+    assert "empty map" in cli(*train, "model.classes=[auto]", fails=True)
 
 
 def test_a_label_that_would_be_lost_to_a_slip_stops_the_run(tmp_path):

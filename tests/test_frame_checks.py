@@ -436,3 +436,35 @@ def test_real_and_stored_frames_raise_no_alarm(data, scenes):
     with pytest.raises(InputError, match="check box_layout"):
         check_frames(open_frames(data / "nuscenes-0916", box_layout="uniad-2025"))
     assert check_frames(open_frames(data / "lyft-a005"))[:2] == ([], dict(car=1028, pedestrian=25, truck=5))
+
+
+@pytest.mark.parametrize(
+    ("bearings", "is_right"),
+    [
+        (dict(front_left=125, front_right=55), False),
+        (dict(front=0, left=-90, right=90), False),
+        (dict(front=0, back=1), False),
+        (dict(front_left=0, front_right=1), True),
+        (dict(front_left=55, back_left=110, back=180, right=-90), True),
+    ],
+)
+def test_a_camera_must_look_the_way_of_its_name(images, bearings, is_right):
+    forward = pose(LOOKING_FORWARD, [1.7, 0, 1.5])
+    cameras = {
+        name: clean_rig()["cameras"]["front"]
+        | dict(ego_from_camera=(yaw_pose(0, 0, np.radians(degrees)) @ forward).tolist())
+        for name, degrees in bearings.items()
+    }
+    path = save(images, dict(cameras=cameras, trust_pairing=True))
+    if is_right:
+        assert len(open_frames(path)) == 3
+    else:
+        with pytest.raises(InputError, match="degrees from the ego frame's x axis"):
+            open_frames(path)
+
+
+def test_slow_cameras_are_out_of_step_past_the_longest_stagger():
+    first, near, late = (
+        [Path(f"{1700000000000 + 1000 * i + ms}.png") for i in range(3)] for ms in (0, 200, 600)
+    )
+    assert out_of_step(first, near) == [] and out_of_step(first, late) == [0, 1, 2]

@@ -207,3 +207,14 @@ def test_the_shipped_planner_takes_the_turn_it_is_told():
     with torch.no_grad():
         paths = load_head(DEMO_PLANNER).alternatives(frame, commands, state).numpy()
     assert [command_of(path) for path in paths] == commands
+
+
+def test_a_log_without_times_is_refused():
+    with pytest.raises(InputError, match="Give it `seconds`"):
+        plannable([replace(record, seconds=None) for record in log(range(8))])
+
+
+def test_a_route_in_place_of_a_command_gives_one_plan():
+    planner = WaypointPlanner(streams=dict(navigation=dict(type="RouteEncoder")), dim=16).eval()
+    (found,) = planner(navigation=(route := torch.rand(1, 5, 2)), mode="predict")
+    assert_close(torch.from_numpy(found["plans"]["route"]), planner(navigation=route)[0])

@@ -57,7 +57,7 @@ def score_tracks(
         if (record := by_token.get(row["token"])) is None or (record.annotations.ids < 0).any():
             raise InputError(f"The source has no frame {row['token']} whose boxes all have ids.")
         scenes[record.scene].append(scored_pair(record, read_boxes(row["boxes"]), labels, reach))
-    sequences, results = {name: as_sequence(frames) for name, frames in scenes.items()}, {}
+    sequences, results = {name: as_sequence(frames) for name, frames in scenes.items()}, dict[str, Any]()
     for metric in (HOTA(), CLEAR({"PRINT_CONFIG": False}), Identity({"PRINT_CONFIG": False})):
         results |= metric.combine_sequences({name: metric.eval_sequence(x) for name, x in sequences.items()})
     counts = {key: sum(x[f"num_gt_{key}"] for x in sequences.values()) for key in ("dets", "ids")}

@@ -32,4 +32,4 @@ def load_with_notice(path: PathLike, config: PathLike | None = None) -> tuple[An
 
     checkpoint = loading.open_trained(str(path))
     cfg = kinds.config_in(checkpoint) if config is None else configs.load_config(str(config))
-    return kinds.adopt(cfg, checkpoint).load(cfg, checkpoint), checkpoint.notice
+    return kinds.adopt_to_predict(cfg, checkpoint).load(cfg, checkpoint), checkpoint.notice

@@ -80,6 +80,8 @@ def main(argv: list[str] | None = None) -> int:
             cause = cause.__cause__
         if isinstance(error, ImportError) and "libGL" in str(error):
             cause = InputError(NO_LIBGL)
+        if cause is None and "cfg_options" in args and "__init__() got an unexpected keyword" in str(error):
+            cause = InputError(f"{error}. Mend that key in the config, or remove it.")
         if cause is None and isinstance(error, FileNotFoundError) and error.filename:
             hint = " Give your dataset with --data FOLDER." if "data" in args and not args.data else ""
             cause = InputError(f"{error.filename} does not exist.{hint}")

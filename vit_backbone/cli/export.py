@@ -97,7 +97,7 @@ def _export_run(args: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
     checkpoint = loading.open_trained(args.checkpoint)
     cfg = configs.load_config(args.config) if args.config else kinds.config_in(checkpoint)
-    if (kind := kinds.adopt(cfg, checkpoint)) is kinds.BEV:
+    if (kind := kinds.adopt_to_predict(cfg, checkpoint)) is kinds.BEV:
         raise InputError(
             f"{args.checkpoint} is a BEV model, so it needs a frame of its rig: export FRAME ..."
         )

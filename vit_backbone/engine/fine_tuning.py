@@ -10,6 +10,7 @@ from ..datasets.scenes.capture import CLASSES as GENERATED_CLASSES
 from ..errors import InputError
 from ..formats.checkpoint import Checkpoint
 from ..geometry.boxes import NO_CLASS
+from ..models.bev.records import VEHICLES, is_vehicle
 from .configs import kind, walk
 from .frame_dataset import frame_datasets, open_source
 
@@ -19,6 +20,32 @@ def choose_classes(cfg: Config, start: Checkpoint | None) -> None:
     known = (start.classes or []) if start and start.is_head else []
     if not cfg.model.get("classes") or (known and not cfg.get("fixed_classes")):
         use_classes(cfg, [*known, *_new_labels(cfg.train_dataloader.dataset, known)])
+    if any(kind(node) == "VehicleMapHead" for _, node in walk(cfg.model)):
+        _check_vehicles(cfg)
+
+
+def _check_vehicles(cfg: Config) -> None:
+    if any(map(is_vehicle, cfg.model.classes)) or not any(frame_datasets(cfg, ["train"])):
+        return
+    if not any(map(is_vehicle, _new_labels(cfg.train_dataloader.dataset, cfg.model.classes))):
+        raise InputError(
+            f"VehicleMapHead would learn an empty map: no label is one of {', '.join(VEHICLES)}. Give the "
+            "dataset a rename to one of these, or take that head out."
+        )
+
+
+def check_same_classes(
+    cfg: Config, stated: Sequence[str], resumed: Checkpoint, started_trained: bool
+) -> None:
+    """A run that started from a head took the head's classes and the data's, whatever its config says."""
+    trained = resumed.classes or []
+    added = set(stated) - set(trained) if trained else set()
+    has_fewer = stated and set(stated) < set(trained) and not started_trained
+    if has_fewer or (added and added & set(_new_labels(cfg.train_dataloader.dataset, trained))):
+        raise InputError(
+            f"{resumed.source} cannot be resumed: model.classes was {trained} and is {list(stated)}. "
+            f"To start a new run from it, leave out --resume and add --cfg-options load_from={resumed.source}"
+        )
 
 
 def use_classes(cfg: Config, classes: Sequence[str]) -> None:

@@ -1,8 +1,6 @@
 """Multi-camera frames as an mmengine dataset."""
 
-import itertools
 import logging
-import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -206,22 +204,3 @@ def use_image_size(cfg: Config, size: Sequence[int]) -> None:
     """A run must see its images as `predict` will, so the model's size holds for its datasets."""
     for node in frame_datasets(cfg):
         node["image_size"] = tuple(size)
-
-
-def keep_scoring_apart(cfg: Config, asked_for: bool) -> None:
-    """A run does not validate on its own training frames, unless it is asked to."""
-
-    def sources(name: str) -> set[tuple[str, str | None]]:
-        nodes = (node for _, node in walk(cfg.get(f"{name}_dataloader")) if "path" in node)
-        return {(os.path.realpath(node["path"]), node.get("split")) for node in nodes}
-
-    def overlap(one: tuple[str, str | None], other: tuple[str, str | None]) -> bool:
-        return one[0] == other[0] and (one[1] == other[1] or None in (one[1], other[1]))
-
-    if not any(overlap(*pair) for pair in itertools.product(sources("train"), sources("val"))):
-        return
-    if asked_for or cfg.get("score_training_frames"):
-        cfg.score_training_frames = True
-    else:
-        cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
-        _warn("No frames are kept apart from training, so this run has no score. --val-data names some.")

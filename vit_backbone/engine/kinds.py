@@ -8,13 +8,20 @@ from mmengine.config import Config
 
 from ..errors import InputError
 from ..formats.checkpoint import Checkpoint
-from ..models.architecture import check_registered
+from ..formats.fingerprint import changed_keys, describe_changes, fingerprint
+from ..models.architecture import architecture_of, check_registered, is_free_setting
 from . import classification, fine_tuning, folder_dataset, inference
 from .classification import use_class_folders
 from .configs import kind
 from .folder_dataset import use_folder
 from .frame_dataset import use_frames
 from .routes import load_route_follower
+
+_GRID = ("reach", "cell", "heights", "x_range", "y_range")  # without a view transform, they only bound boxes
+_FREE_IN_PREDICTION = (
+    *("image_size", "pad_size_divisor", "check_input", "upright", "temporal", "freeze_backbone"),
+    *("pretrained", "init_cfg", "classes"),  # the checkpoint replaces these
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,26 @@ def adopt(cfg: Config, checkpoint: Checkpoint) -> ModelKind:
     if checkpoint.classes:
         kind_of(cfg).use_classes(cfg, checkpoint.classes)
     return kind_of(cfg)
+
+
+def adopt_to_predict(cfg: Config, checkpoint: Checkpoint) -> ModelKind:
+    """The same. Weights can fit a config that gives them another meaning, such as other cells or anchors."""
+    model_kind, stored = adopt(cfg, checkpoint), checkpoint.architecture
+    if not stored or cfg.get("trust_config"):
+        return model_kind
+    old, new = (fingerprint({"model": model}) for model in (stored, architecture_of(cfg.model)))
+    free = _FREE_IN_PREDICTION + _GRID * (stored.get("view") is None) + ("backbone",) * checkpoint.is_head
+    if changed := [
+        key
+        for key in changed_keys(old, new)
+        if (key in old and key in new) or key.split(".")[1] in _GRID
+        if not is_free_setting(key) and not set(key.split(".")) & set(free)
+    ]:
+        raise InputError(
+            f"{checkpoint.source} was trained with other settings: {describe_changes(changed, old, new)}. "
+            "Use the config in its work folder. If you mean it, set trust_config=True in the config."
+        )
+    return model_kind
 
 
 def config_in(checkpoint: Checkpoint) -> Config:

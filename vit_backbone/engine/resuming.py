@@ -1,6 +1,5 @@
 """Going on from a checkpoint under a config that may have changed since."""
 
-import re
 import warnings
 from typing import Any
 
@@ -12,13 +11,10 @@ from ..errors import InputError
 from ..formats.checkpoint import Checkpoint
 from ..formats.fingerprint import Fingerprint, changed_keys, describe_changes, fingerprint
 from ..formats.migrations import optimised_names_of_version_1
+from ..models.architecture import is_free_setting
 from ..vit.weights.sources import without_wrappers
 from .data_digest import data_digest
 
-# Settings of a model that act on training or on prediction, and leave the meaning of its weights alone.
-_HONOURED_IN_MODEL = re.compile(
-    r"\.(train_cfg|test_cfg|loss\w*|\w*drop\w*|speed|engine|frozen_\w+|norm_eval|with_cp|batch_augments)\b"
-)
 _SCHEDULE = ("optim_wrapper.", "param_scheduler.", "train_cfg.max_", "auto_scale_lr.")
 
 
@@ -31,7 +27,7 @@ def run_fingerprint(cfg: Config, architecture: dict[str, Any], runner: Runner) -
         settings
         | {
             "model": architecture,
-            "data": data_digest(runner.train_dataloader.dataset),
+            "data": data_digest(runner.train_dataloader.dataset, cfg.train_dataloader.dataset),
             "randomness.seed": runner.seed,
         }
         | {"steps an epoch": len(runner.train_dataloader) if by_epoch else None}
@@ -64,9 +60,7 @@ def check_resumable(checkpoint: Checkpoint, now: Fingerprint, cfg: Config) -> bo
         )
     fixed = ["optim_wrapper.optimizer.type", "steps an epoch", "train_cfg.type", "train_cfg.by_epoch"]
     fixed += ["randomness.seed"] * ((cfg.get("randomness") or {}).get("seed") is not None)
-    if refused := [
-        k for k in changed if k in fixed or (k.startswith("model.") and not _HONOURED_IN_MODEL.search(k))
-    ]:
+    if refused := [k for k in changed if k in fixed or (k.startswith("model.") and not is_free_setting(k))]:
         raise InputError(
             f"{checkpoint.source} cannot be resumed: {describe_changes(refused, old, now)}. {advice}"
         )

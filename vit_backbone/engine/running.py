@@ -1,6 +1,6 @@
 """Training and testing with mmengine's Runner."""
 
-import json
+import copy
 import os
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -17,12 +17,12 @@ from ..models.architecture import architecture_of, fill_in
 from ..models.backbones.normalisation import check_preprocessors
 from .augmented_test import use_augmented_views
 from .configs import LiteralConfig, require_mmdet
-from .data_digest import data_digest
 from .devices import use_mixed_precision
-from .fine_tuning import choose_classes
+from .fine_tuning import check_same_classes, choose_classes, use_classes
 from .folder_dataset import refuse_a_fifth_of_other_data
-from .frame_dataset import keep_scoring_apart, open_source, use_frames, use_image_size
-from .kinds import BEV, DETECTOR, adopt, kind_of
+from .frame_dataset import open_source, use_frames, use_image_size
+from .held_out import keep_scoring_apart, refuse_training_frames
+from .kinds import BEV, DETECTOR, adopt, adopt_to_predict, kind_of
 from .loading import load_strictly, open_trained
 from .safety import SafeRunner
 from .work_folder import WorkFolder
@@ -72,6 +72,7 @@ def _runner(cfg: Config, folder: WorkFolder, start: Checkpoint | None) -> SafeRu
     fill_in(cfg.model, architecture)  # so that the saved config outlives today's defaults
     if kind_of(cfg) is BEV:
         use_image_size(cfg, architecture["image_size"])
+        use_classes(cfg, cfg.model.classes)
     folder.create()
     runner = SafeRunner.from_cfg(LiteralConfig.of(cfg))
     check_preprocessors(runner.model)
@@ -121,12 +122,15 @@ def train(
         use_mixed_precision(cfg, "float16" if amp is True else amp)
     folder = _work_folder(cfg, _work_dir(cfg, work_dir))
     with folder.locked() if os.environ.get("RANK", "0") == "0" else nullcontext():
+        starts_trained, stated_classes = bool(cfg.get("load_from")), cfg.model.get("classes") or ()
         latest = _checkpoint_to_resume(cfg, folder, resume)
         source = latest or cfg.get("load_from")
         start = open_trained(source) if source else None
         if start and latest:
             adopt(cfg, start)
         if val_data:
+            for key in () if cfg.get("val_dataloader") else ("cfg", "dataloader", "evaluator"):
+                cfg[f"val_{key}"] = copy.deepcopy(cfg.get(f"test_{key}"))
             if data:
                 use_frames(cfg, _absolute(data), ("train",))
             use_frames(cfg, _absolute(val_data), ("val", "test"))
@@ -135,7 +139,9 @@ def train(
         _use_box_layout(cfg, box_layout, two_sources=bool(val_data))
         if reads_frames:
             keep_scoring_apart(cfg, asked_for=bool(val_data))
-        if kind is BEV and not latest:
+        if kind is BEV and start and latest:
+            check_same_classes(cfg, stated_classes, start, starts_trained)
+        elif kind is BEV:
             choose_classes(cfg, start)
         runner = _runner(cfg, folder, start)
         runner.resumes = bool(latest)
@@ -178,14 +184,14 @@ def ready_to_test(
     if tta and (kind := kind_of(cfg)) is not DETECTOR:
         raise InputError(f"--tta is for 2D detectors, and this config holds a {kind.name}. Leave it out.")
     trained = open_trained(checkpoint)
-    kind = adopt(cfg, trained)
+    kind = adopt_to_predict(cfg, trained)
     _use_data(cfg, data, trained.classes)
     _use_box_layout(cfg, box_layout)
     cfg.resume, cfg.load_from = False, checkpoint
     merging = use_augmented_views(cfg) if tta else None
     runner = _runner(cfg, WorkFolder(Path(_work_dir(cfg, work_dir), "test")), trained)
     if kind.reads_frames:
-        _refuse_training_frames(cfg, runner, trained)
+        refuse_training_frames(cfg, "test", runner.test_dataloader.dataset, trained.training_frames)
     elif data:
         refuse_a_fifth_of_other_data(cfg, runner.test_dataloader.dataset, trained)
     if not trained.is_head:  # the runner loads a head, and refuses one that does not fit
@@ -193,13 +199,3 @@ def ready_to_test(
     if merging is not None:
         runner.register_hook(merging)
     return runner
-
-
-def _refuse_training_frames(cfg: Config, runner: SafeRunner, trained: Checkpoint) -> None:
-    if cfg.get("score_training_frames") or cfg.test_dataloader.dataset.get("split") == "train":
-        return
-    if trained.fingerprint.get("data") == json.dumps(data_digest(runner.test_dataloader.dataset)):
-        raise InputError(
-            f"{trained.source} was trained on these very frames, so their score would mislead. Give "
-            "others with --data, or add --cfg-options score_training_frames=True."
-        )

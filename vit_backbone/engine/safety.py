@@ -21,6 +21,7 @@ from . import resuming
 from .configs import walk
 from .devices import DeviceRunner
 from .head_start import fit_classes, start_from_head
+from .held_out import marks_of, refuse_training_frames
 from .internals import config_tree
 from .loading import count_matches, fit_names
 from .work_folder import WorkFolder
@@ -65,6 +66,7 @@ class SafeRunner(DeviceRunner):
     notice = ""  # of the weights that the run started from, which its checkpoints inherit
     _training = False
     _fingerprint: Fingerprint
+    _training_frames: list[str]
     _now_at: dict[str, str] = {}  # the files that were set aside
     _last_start = 0  # the second in which this process last started a run
 
@@ -80,6 +82,10 @@ class SafeRunner(DeviceRunner):
     def load_or_resume(self) -> None:
         if self._training:
             self._fingerprint = resuming.run_fingerprint(self.cfg, self.architecture, self)
+            earlier = self.start.training_frames if self.start else ()
+            self._training_frames = sorted({*earlier, *marks_of(self.train_dataloader.dataset)})
+            if self.cfg.get("val_dataloader"):
+                refuse_training_frames(self.cfg, "val", self.val_dataloader.dataset, self._training_frames)
         if (start := self.start) is not None:
             self.notice = start.notice
             if self.notice:
@@ -170,7 +176,7 @@ class SafeRunner(DeviceRunner):
         if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
         ours: dict[str, Any] = checkpoint_entry(
-            self.architecture, self._fingerprint, resuming.optimised_names(self)
+            self.architecture, self._fingerprint, resuming.optimised_names(self), self._training_frames
         )
         if isinstance(model := getattr(self.model, "module", self.model), BEVDetector):
             ours[CLASSES_ENTRY] = list(model.classes)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from mmengine.dist import get_rank
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 from mmengine.registry import METRICS
@@ -12,19 +13,30 @@ from mmengine.registry import METRICS
 from ..datasets.results_file import to_results, with_attributes
 from ..errors import InputError
 from ..files import write_json
-from ..geometry.frame import Frame
+from ..geometry.boxes import Boxes
 from ..models.bev.grid import BEVGrid
 from ..models.bev.vehicle_head import vehicle_mask
-from .nuscenes import Truth, expected, score
+from .nuscenes import Truth, score
 
 
-def _vehicle_overlap(frame: Frame, found: np.ndarray, grid: BEVGrid) -> tuple[int, int]:
+def _vehicle_overlap(truth: Truth, world: np.ndarray, found: np.ndarray, grid: BEVGrid) -> tuple[int, int]:
     """The cells in both maps and in either, without those of unseen vehicles and ignored boxes."""
-    seen, ignored = expected(frame), frame.ignored_boxes
-    real = vehicle_mask(frame.annotations[seen], grid)
-    as_vehicles = replace(ignored, labels=np.full(len(ignored), "car"))
-    unscored = vehicle_mask(frame.annotations[~seen], grid) | vehicle_mask(as_vehicles, grid)
-    return (real & found).sum(), (real | (found & ~unscored)).sum()
+    as_vehicles = replace(truth.ignored_boxes, labels=np.full(len(truth.ignored_boxes), "car"))
+    real, unseen, ignored = (
+        vehicle_mask(boxes.moved(world, inverse=True), grid)
+        for boxes in (truth.boxes, truth.unseen, as_vehicles)
+    )
+    return (real & found).sum(), (real | (found & ~unseen & ~ignored)).sum()
+
+
+def _target_boxes(targets: Any, sample: int, classes: Sequence[str]) -> Boxes:
+    if not {"boxes", "labels"} <= set(targets or ()):
+        raise InputError(
+            "BEVMetric needs frames, or targets with boxes and labels. Give a metric of your own."
+        )
+    values, labels = (targets[key][sample].cpu().numpy() for key in ("boxes", "labels"))
+    values = np.pad(values, ((0, 0), (0, 9 - values.shape[1])), constant_values=np.nan)
+    return Boxes.of(values[labels >= 0], np.array(classes)[labels[labels >= 0]])
 
 
 @METRICS.register_module()
@@ -45,19 +57,30 @@ class BEVMetric(BaseMetric):
         self.results_file, self.max_range = results_file, max_range
 
     def process(self, data_batch: dict[str, Any], data_samples: Sequence[dict]) -> None:
-        for frame, sample in zip(data_batch["frame"], data_samples):
+        for index, sample in enumerate(data_samples):
             boxes, vehicles, grid = sample["boxes"], sample["vehicles"], sample["grid"]
-            world = np.eye(4) if frame.world_from_ego is None else frame.world_from_ego
-            overlap = None if vehicles is None else _vehicle_overlap(frame, vehicles > 0.5, grid)
-            self.results.append((frame.token, Truth.of(frame), with_attributes(boxes.moved(world)), overlap))
+            classes = sample.get("classes") or self.dataset_meta["classes"]
+            if "frame" in data_batch:
+                frame = data_batch["frame"][index]
+                token, truth = frame.token, Truth.of(frame)
+                world = np.eye(4) if frame.world_from_ego is None else frame.world_from_ego
+            else:
+                token, world = f"{get_rank()}-{len(self.results)}", np.eye(4)
+                truth = Truth(_target_boxes(data_batch.get("targets"), index, classes), np.zeros(2))
+            overlap = None if vehicles is None else _vehicle_overlap(truth, world, vehicles > 0.5, grid)
+            classes = classes if sample.get("finds_boxes", True) else ()
+            self.results.append((token, truth, with_attributes(boxes.moved(world)), overlap, classes))
 
     def compute_metrics(self, results: list[tuple]) -> dict[str, float]:
-        tokens, truths, found, overlaps = zip(*results)
+        tokens, truths, found, overlaps, (classes, *_) = zip(*results)
+        both, either = np.sum([overlap or (0, 0) for overlap in overlaps], 0)
+        of_map = {} if overlaps[0] is None else {"vehicle_IoU": float(both / max(either, 1))}
+        if not classes:
+            return of_map
         if len(set(tokens)) < len(tokens):
             raise InputError("Two frames have the same token, so they cannot be scored. Make tokens unique.")
         if self.results_file:
             write_json(self.results_file, to_results(dict(zip(tokens, found))), indent=None)
-        classes = self.dataset_meta["classes"]
         scores = score(dict(zip(tokens, truths)), dict(zip(tokens, found)), classes, self.max_range)
         if not scores.present:
             print_log("These frames have no annotations to score against.", "current")
@@ -74,7 +97,4 @@ class BEVMetric(BaseMetric):
             metrics |= {
                 f"{key}_{name}": value for key, value in scores.per_class[name].items() if key in keys
             }
-        if overlaps[0] is not None:
-            both, either = np.sum(overlaps, 0)
-            metrics["vehicle_IoU"] = float(both / max(either, 1))
-        return metrics
+        return metrics | of_map

@@ -1,6 +1,7 @@
 """A training run's checkpoint: mmengine's file, with an entry of ours in its metadata."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from .fingerprint import Fingerprint
 
 VERSION = 2
 _ENTRY = "vit_backbone"
+_KEYS = ("architecture", "fingerprint", "optimised_names", "training_frames")
 CLASSES_ENTRY, NOTICE_ENTRY = "bev_classes", "notice"
 
 
@@ -29,6 +31,7 @@ class Checkpoint:
     architecture: dict[str, Any] = field(default_factory=dict)
     fingerprint: Fingerprint = field(default_factory=dict)  # of the run
     optimised_names: list[list[str]] | None = None  # each optimiser's parameters, in its order
+    training_frames: Sequence[str] = ()  # a mark of each
     is_version_1: bool = False
     is_head: bool = False
 
@@ -67,7 +70,7 @@ class Checkpoint:
         about = json.loads(entry)
         if about["version"] != VERSION:
             raise InputError(f"{source} has checkpoint format {about['version']}. Upgrade vit-backbone.")
-        return cls(source, content, about["architecture"], about["fingerprint"], about["optimised_names"])
+        return cls(source, content, *(about.get(key, ()) for key in _KEYS))
 
 
 def open_checkpoint(path: PathLike) -> Checkpoint:
@@ -80,8 +83,11 @@ def open_checkpoint(path: PathLike) -> Checkpoint:
 
 
 def checkpoint_entry(
-    architecture: dict[str, Any], fingerprint: Fingerprint, optimised_names: list[list[str]]
+    architecture: dict[str, Any],
+    fingerprint: Fingerprint,
+    optimised_names: list[list[str]],
+    training_frames: list[str],
 ) -> dict[str, str]:
     """What a run adds to the metadata of its checkpoints."""
-    about = {"architecture": architecture, "fingerprint": fingerprint, "optimised_names": optimised_names}
+    about = dict(zip(_KEYS, (architecture, fingerprint, optimised_names, training_frames)))
     return {_ENTRY: json.dumps({"version": VERSION, **about})}

@@ -4,6 +4,7 @@ A run, a comparison, a token folder and a feature cache all follow one rule. The
 change that can be honoured is honoured, and any other stops and names what changed.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -67,7 +68,23 @@ def digest_files(files: Sequence[PathLike]) -> str:
     )
 
 
+def sample_file(file: PathLike) -> str:
+    """Enough of a compressed picture to tell it from others: its size, and a block of its middle and end."""
+    with open(file, "rb") as opened:
+        total = hashlib.sha256(str(size := os.path.getsize(file)).encode())
+        for start in (size // 2, max(size - 4096, 0)):
+            opened.seek(start)
+            total.update(opened.read(4096))
+    return total.hexdigest()
+
+
 def _content(file: PathLike) -> str:
+    about = os.stat(file)
+    return _content_of(os.fspath(file), (about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns))
+
+
+@functools.lru_cache(64)  # each frame of a video names that video
+def _content_of(file: str, _version: tuple[int, ...]) -> str:
     total = hashlib.sha256()
     with open(file, "rb") as opened:
         while block := opened.read(2**20):

@@ -40,7 +40,12 @@ def migrate_config(cfg: Any, of_version_1: bool = False) -> None:
     model = cfg["model"]
     stated = {key: model[key] for key in _FLAT_BEV if key in model}
     is_flat = all(type(value) is type(_FLAT_BEV[key]) for key, value in stated.items())
-    if kind(model) == "BEVDetector" and is_flat and (of_version_1 or stated.keys() - {"token_dim"}):
+    if (
+        kind(model) == "BEVDetector"
+        and is_flat
+        and "neck" not in model
+        and (of_version_1 or stated.keys() - {"token_dim"})
+    ):
         parts = _bev_parts(_FLAT_BEV | stated)
         for key in stated if parts else ():
             del model[key]
@@ -62,7 +67,7 @@ def _bev_parts(flat: dict[str, Any]) -> dict[str, Any]:
         "cross_attention": part("BEVCrossAttention", *attention),
     }
     heads = {"centre": part("CentreHead"), "query": part("QueryHead", "queries")}
-    if flat["view"] == "objects":
+    if flat["view"] == "objects" and not flat["segmentation"]:
         return {
             "token_dim": flat["token_dim"],
             "head": [part("ImageHead", "layers", "temporal") | {"upright": False}],

@@ -22,7 +22,7 @@ from ..geometry.lens import Lens
 from ..geometry.rig import CameraRig
 from ..models.cameras.stored import StoredFrame, TokenOrigin
 from ..vit.spec import ViTSpec
-from .fingerprint import digest
+from .fingerprint import digest, sample_file
 
 FORMAT, VERSION = "vit_backbone.token_folder", 1
 INDEX_NAME = "tokens.json"
@@ -71,6 +71,13 @@ def _columns(boxes: Boxes) -> dict[str, np.ndarray]:
 def identify(record: FrameRecord) -> str:
     """A hash of all of a frame but its images."""
     return digest([describe(record), record.rig.intrinsics, record.rig.ego_from_camera])
+
+
+def image_marks(records: Sequence[FrameRecord]) -> list[str]:
+    """For each frame, a short hash of its first camera's picture. Earlier token folders have none."""
+    if isinstance(records, StoredRecords):
+        return records.image_marks()
+    return [digest([sample_file(x.paths[0]), getattr(x, "pictures", [None])[0]]) for x in records if x.paths]
 
 
 def write_frame(path: Path, frame: Frame, patches: Sequence[Tensor], cls: Sequence[Tensor]) -> None:
@@ -142,6 +149,10 @@ class StoredRecords(Sequence[StoredRecord]):
         if split is not None and split not in self.splits:
             raise no_such_split(self.folder, split, list(self.splits), "It has the splits of its source.")
         self._indices = self._indices if split is None else self.splits[split]
+
+    def image_marks(self) -> list[str]:
+        marks = read_index(self.folder).get("image_marks")
+        return [marks[index] for index in self._indices] if marks else []
 
     def __len__(self) -> int:
         return len(self._indices)

@@ -100,6 +100,7 @@ def save_token_folder(
         "frames": len(records),
         "splits": splits,
         "identities": identities,
+        "image_marks": token_folder.image_marks(records),
     }
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -77,13 +77,15 @@ def _axes_faults(names: tuple[str, ...], poses: np.ndarray) -> Iterator[str]:
     for name, (x, y) in zip(names, bearings):
         said = re.findall("front|forward|back|rear|left|right", name.lower())
         ends, sides = set(said) - {"left", "right"}, set(said) & {"left", "right"}
-        if ends and not sides and (x if ends & {"front", "forward"} else abs(x)) < _ACROSS:
+        ahead = x if ends & {"front", "forward"} else -x if ends else 1
+        aside = y if "left" in sides else -y if sides else 1
+        if min(ahead, aside) < -_ACROSS or (not sides and ahead < _ACROSS):
             degrees = np.degrees(np.arctan2(y, x))
             yield f"{name} looks {degrees:.0f} degrees from the ego frame's x axis. {_EGO_AXES}"
         if ends and not sides:
             agreeing.append(True)
         elif sides and not ends:  # a stereo pair has these names too, and looks forward
-            agreeing.append((y if "left" in sides else -y) > _ACROSS)
+            agreeing.append(aside > _ACROSS)
     if (agreeing and all(agreeing)) or not (bearings[:, 1] > _ALONG).any():
         return
     layout = np.hstack([poses[:, :2, 3], bearings])

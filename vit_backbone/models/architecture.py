@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,14 @@ from .parts import SHARED_KEYS, constructor_of, kind, walk
 
 # These say how a model is run or started, and are no part of it.
 _NOT_ARCHITECTURE = ("feature_cache", "feature_cache_gb", "with_cp", "init_cfg")
+_FREE = re.compile(
+    r"\.(train_cfg|test_cfg|loss\w*|\w*drop\w*|speed|engine|frozen_\w+|norm_eval|with_cp|batch_augments)\b"
+)
+
+
+def is_free_setting(key: str) -> bool:
+    """Whether a model's dotted key acts on training or prediction, and leaves the weights' meaning alone."""
+    return bool(_FREE.search(key))
 
 
 def architecture_of(model: Mapping[str, Any]) -> dict[str, Any]:

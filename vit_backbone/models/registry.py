@@ -14,12 +14,21 @@ from .bev.image_head.head import ImageHead
 from .bev.lift_splat import LiftSplat
 from .bev.query_head import QueryHead
 from .bev.vehicle_head import VehicleMapHead
+from .fusion.actions import ActionTokenizer
+from .fusion.adapter import TokenAdapter
+from .fusion.camera_route import CameraRouteEncoder
+from .fusion.navigation import CommandEncoder, EgoStateEncoder, RouteEncoder
 from .fusion.planner import WaypointPlanner
+from .fusion.reducers import BEVTokens, TokenPooling, TokenResampler, TokenShuffle
 
 __all__ = ["BEVDetector", "WaypointPlanner"]
 
 for _part in (ResNetFeatures, LiftSplat, BEVCrossAttention, CentreHead, QueryHead, ImageHead, VehicleMapHead):
     MODELS.register_module(module=_part)
+for _encoder in (CommandEncoder, RouteEncoder, CameraRouteEncoder, EgoStateEncoder, ActionTokenizer):
+    MODELS.register_module(module=_encoder)
+for _joiner in (TokenAdapter, TokenPooling, TokenShuffle, TokenResampler, BEVTokens):
+    MODELS.register_module(module=_joiner)
 for _model in (BEVDetector, WaypointPlanner):
     MODELS.register_module(module=_model)
 

@@ -82,6 +82,7 @@ def out_of_step(first: Sequence[Path], second: Sequence[Path]) -> list[int]:
     if (a[0] > b[-1] or b[0] > a[-1]) and not any(units):
         offsets = offsets - offsets[0]  # each camera counts from a start of its own
     apart = np.abs(offsets) >= _APART * step
+    apart |= all(units) & (np.abs(offsets) > LONGEST_STAGGER)
     slipped = np.abs(offsets - offsets[0]) >= _APART * step
     return np.flatnonzero(apart if apart[0] else apart | slipped).tolist()
 

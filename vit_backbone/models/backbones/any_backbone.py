@@ -1,6 +1,7 @@
 """Any backbone that returns maps, with any neck, as the image backbone of a BEV model or a planner."""
 
 import math
+from dataclasses import is_dataclass
 from typing import Any
 
 import torch
@@ -14,7 +15,8 @@ from .features import ImageBackbone, ViTFeatures
 from .frozen import FrozenBackbone
 
 _TOKEN_STRIDE = 16  # pixels, as in most camera-to-BEV models
-_PROBE = 224  # the side of the image that shows a backbone's maps. Patches of 14, 16 and 32 all divide it.
+_PROBE = 224  # the height of the image that shows a backbone's maps. Patches of 14, 16 and 32 all divide it.
+_PLAIN = (int, float, str, tuple, list, type(None))
 
 
 class MergedMaps(ImageBackbone):
@@ -31,15 +33,25 @@ class MergedMaps(ImageBackbone):
             backbone.requires_grad_(False)
         self.eval()
         with torch.no_grad():
-            maps = self._maps(next(self.parameters(), torch.ones(())).new_ones(1, 3, _PROBE, _PROBE))
+            maps = self._maps(next(self.parameters(), torch.ones(())).new_ones(1, 3, _PROBE, 2 * _PROBE))
         self.train()
-        self.width, strides = sum(x.shape[1] for x in maps), [_PROBE / x.shape[2] for x in maps]
+        # Cells that unpadded convolutions lose at the edges cancel in the difference of the two sides.
+        strides = [_PROBE / max(x.shape[3] - x.shape[2], 1) for x in maps]
+        self.width = sum(x.shape[1] for x in maps)
         nearest = min(strides, key=lambda stride: abs(math.log2(stride / _TOKEN_STRIDE)))
         self.stride, self._octaves = round(nearest), [round(math.log2(each / nearest)) for each in strides]
 
     @property
     def setting(self) -> str:
-        return repr(self.backbone)
+        """The plain attributes of all its layers, since a module's `repr` leaves most of them out."""
+        return repr(
+            [
+                (type(layer).__name__, key, value)
+                for layer in self.backbone.modules()
+                for key, value in vars(layer).items()
+                if key != "training" and (isinstance(value, _PLAIN) or is_dataclass(value))
+            ]
+        )
 
     def train(self, mode: bool = True) -> "MergedMaps":
         super().train(mode)

@@ -29,7 +29,7 @@ class CentreHead(nn.Module):
 
     def __init__(self, dim: int, grid: BEVGrid, classes: Sequence[str]) -> None:
         super().__init__()
-        self.grid, self.classes = grid, len(classes)
+        self.grid, self.class_names, self.classes = grid, tuple(classes), len(classes)
         self.hidden = nn.Sequential(nn.Conv2d(dim, dim, 3, padding=1), nn.GELU())
         self.output = nn.Conv2d(dim, self.classes + CODE, 1)
         assert self.output.bias is not None

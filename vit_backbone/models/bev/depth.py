@@ -60,7 +60,7 @@ class DepthNet(nn.Module):
         soft = (-0.5 * errors**2).clamp(min=-40).softmax(-1)
         # A near object covers many tokens. Weighting by distance gives far ones their share.
         objects = (distance * (soft * log_depths[..., :-1]).sum(-1)).sum() / distance.sum().clamp(min=1)
-        empty = tokens.real & ~on_object & ~targets.ignored_tokens(*on_object.shape[2:], tokens.stride)
+        empty = tokens.real & ~on_object & ~targets.ignored_tokens(on_object.shape[2:], tokens.stride)
         nothing = (log_depths[..., -1] * empty).sum() / sum(tokens.lengths)
         return -objects - 3 * nothing
 

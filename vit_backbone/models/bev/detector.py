@@ -3,7 +3,8 @@
 import copy
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from ...tensors import upload
 from ...vit.speed.linear import QuickLinear
 from ..backbones.any_backbone import build_image_backbone, init_nested_weights
 from ..backbones.frozen import CACHE_GB
-from ..cameras.encoder import MultiCameraEncoder
+from ..cameras.encoder import CALIBRATION_KEYS, MultiCameraEncoder
 from ..cameras.tokens import CameraTokens
 from ..parts import Part, build_part, constructor_of, kind, refuse_unread
 from .augmentation import fit
@@ -114,6 +115,8 @@ class BEVDetector(BaseModel):
         for part in (self.view, *heads):
             if not _same_grid(getattr(part, "grid", self.grid), self.grid):
                 raise InputError(f"{type(part).__name__} has another grid than the model's, {self.grid}.")
+            if getattr(part, "class_names", self.classes) != self.classes:
+                raise InputError(f"{type(part).__name__} has other classes than the model's, {self.classes}.")
 
     @staticmethod
     def default_parts(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -166,6 +169,8 @@ class BEVDetector(BaseModel):
         """
         if mode not in ("tensor", "loss", "predict"):
             raise InputError(f"mode must be tensor, loss or predict, not {mode!r}. Give calibration by name.")
+        if unknown := set(calibration) - set(CALIBRATION_KEYS):
+            raise InputError(f"The model does not read {min(unknown)!r}. What a head needs goes in targets.")
         inputs = self._fitted(images if frame is None else frame)
         history = self._history(inputs, previous, with_boxes=mode == "predict")
         tokens = self.encode(inputs, **calibration)
@@ -186,13 +191,15 @@ class BEVDetector(BaseModel):
 
     @torch.no_grad()
     def detect(self, *args: Any, **kwargs: Any) -> list[Prediction]:
-        """The same as a call with `mode="predict"`. A velocity that is not known is NaN."""
-        return self(*args, **kwargs, mode="predict")
+        """The same as a call with `mode="predict"`, in eval mode. A velocity that is not known is NaN."""
+        with _evaluating(self):
+            return self(*args, **kwargs, mode="predict")
 
     def stream(self) -> BEVStream:
         """A callable for one drive's frames in turn, which keeps what the model needs of the last."""
 
         @torch.no_grad()
+        @_evaluating(self)
         def predict(frame: Frame, history: History | None) -> tuple[Prediction, Memory]:
             tokens = self.encode(self._fitted([frame]))
             (found,) = self._predictions(tokens, history)
@@ -264,7 +271,8 @@ class BEVDetector(BaseModel):
                 if "boxes" in own
                 else Boxes.of()
             )
-            predictions.append(Prediction({"vehicles": None, **own}, boxes=boxes, grid=self.grid))
+            about = {"grid": self.grid, "classes": self.classes, "finds_boxes": "boxes" in outputs}
+            predictions.append(Prediction({"vehicles": None, **own, **about}, boxes=boxes))
         for index, step in enumerate(history.steps if history else ()):
             found, old = predictions[step.sample], history.memory.boxes  # type: ignore[union-attr]
             if math.isnan(step.seconds) and self.temporal:  # history shows how far things moved, not how fast
@@ -306,6 +314,18 @@ class BEVDetector(BaseModel):
         samples, motions, _ = zip(*history.steps)
         old = self.grid.align(history.memory.grids, np.stack(motions).astype(np.float32))
         return old.new_zeros(batch, *old.shape[1:]).index_copy(0, upload(samples, old.device), old)
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    if training:
+        model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 def _are_frames(inputs: Any) -> bool:

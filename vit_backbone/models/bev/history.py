@@ -84,7 +84,7 @@ class BEVStream:
         self._last = None
 
     def __call__(self, frame: Frame) -> Prediction:
-        before, memory = self._last or (None, None)
+        before, memory = self._last or (None, Memory(None, None))
         steps = steps_between([frame], [before])
         prediction, memory = self._predict(frame, History(steps, memory) if steps else None)
         pose = None if frame.world_from_ego is None else frame.world_from_ego.copy()  # callers may reuse it

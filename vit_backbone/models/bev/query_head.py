@@ -65,7 +65,7 @@ class QueryHead(nn.Module):
         self, dim: int, grid: BEVGrid, classes: Sequence[str], queries: int = 900, layers: int = 3
     ) -> None:
         super().__init__()
-        self.grid, self.classes = grid, len(classes)
+        self.grid, self.class_names, self.classes = grid, tuple(classes), len(classes)
         self.content = nn.Parameter(0.5 * torch.randn(queries, dim))
         self.start = nn.Parameter(torch.quasirandom.SobolEngine(2).draw(queries) * 2 - 1)
         self.position = nn.Sequential(nn.Linear(2, dim), nn.GELU(), nn.Linear(dim, dim))

@@ -1,6 +1,7 @@
 """What a BEV model's heads are trained on, and what they predict."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,12 +17,20 @@ from ...geometry.visibility import outlines
 from ...tensors import upload
 from .grid import BEVGrid
 
-VEHICLES = ("car", "truck", "bus", "trailer", "construction_vehicle", "motorcycle", "bicycle")
+VEHICLES = (
+    *("car", "van", "suv", "pickup", "truck", "lorry", "bus", "tram", "trailer"),
+    *("motorcycle", "motorbike", "bicycle", "cyclist", "vehicle"),
+)
 _BOXES_AT_ONCE = 128  # where every cell or ray meets every box, this bounds the memory
 _PADDING = (0.0, 0, 0, 1, 1, 1, 0, 0, 0)  # a unit cube, so that its terms in a loss are finite
 _LATTICE = list(itertools.product((-0.5, 0, 0.5), repeat=3))  # corners alone miss a bus that fills the view
 _NOWHERE = -1e4  # pixels
 _LOW = 0.5  # metres above the ground, where any road user has a part
+
+
+def is_vehicle(label: str) -> bool:
+    """By its last word, in any case, as in `construction_vehicle` and `Police Car`."""
+    return re.split(r"[\s_.-]+", label.strip().casefold())[-1] in VEHICLES
 
 
 class _Record(dict[str, Any]):
@@ -41,6 +50,8 @@ class Prediction(_Record):
     boxes: Boxes  # in the ego frame, best first
     vehicles: np.ndarray | None  # [y, x] probabilities, with a head for them
     grid: BEVGrid
+    classes: tuple[str, ...]  # the model's
+    finds_boxes: bool  # whether it has a head for them
 
 
 class Targets(_Record):
@@ -61,7 +72,7 @@ class Targets(_Record):
         _check_boxes(entries.get("boxes"), entries.get("labels"), batch, len(classes))
         own = cls({key: upload(x, device) if isinstance(x, Tensor) else x for key, x in entries.items()})
         labels, real = own.labels.long(), (own.labels >= 0) & own.get("mask", True)
-        by_class = upload([name in VEHICLES for name in classes], device)[labels.clamp(min=0)] & real
+        by_class = upload(list(map(is_vehicle, classes)), device)[labels.clamp(min=0)] & real
         vehicles = own.get("is_vehicle", by_class)
         boxes = torch.nn.functional.pad(own.boxes.float(), (0, 9 - own.boxes.shape[2]), value=torch.nan)
         boxes = boxes.where((real | vehicles)[..., None], upload(_PADDING, device))
@@ -79,12 +90,12 @@ class Targets(_Record):
         inside = ((pixels[..., None, :] >= starts) & (pixels[..., None, :] <= ends)).all(-1)
         return (inside.any(-1) & seen).any(1)
 
-    def ignored_tokens(self, rows: int, columns: int, side: float) -> Tensor:
+    def ignored_tokens(self, shape: Sequence[int], side: float) -> Tensor:
         """Bool [batch, cameras, rows, columns]: the same for squares of `side` pixels in each image."""
         if not self._has_ignored_regions():
-            return self.mask.new_zeros(*self.cameras.sizes.shape[:2], rows, columns)
+            return self.mask.new_zeros(*self.cameras.sizes.shape[:2], *shape)
         left, top, right, bottom = ((self.ignored_regions + 0.5) / side).floor()[..., None].unbind(3)
-        y, x = (torch.arange(count, device=left.device) for count in (rows, columns))
+        y, x = (torch.arange(count, device=left.device) for count in shape)
         return (((y >= top) & (y <= bottom))[..., None] & ((x >= left) & (x <= right))[..., None, :]).any(2)
 
     def _has_ignored_regions(self) -> bool:
@@ -134,13 +145,14 @@ def _in_view(boxes: Tensor, cameras: Cameras) -> Tensor:
 
 def box_tensors(samples: Sequence[Boxes], classes: Sequence[str]) -> dict[str, Tensor]:
     """The boxes of these classes and the vehicles, without those that have no lidar or radar point."""
-    samples = [boxes[np.isin(boxes.labels, [*classes, *VEHICLES]) & (boxes.points != 0)] for boxes in samples]
+    names = [label for label in {x for boxes in samples for x in boxes.labels} if is_vehicle(label)]
+    samples = [boxes[np.isin(boxes.labels, [*classes, *names]) & (boxes.points != 0)] for boxes in samples]
     shape = (len(samples), max(1, *map(len, samples)))
     values, labels, vehicles = np.zeros((*shape, 9), np.float32), np.full(shape, -1), np.zeros(shape, bool)
     for index, boxes in enumerate(samples):
         values[index, : len(boxes)], vehicles[index, : len(boxes)] = (
             boxes.values,
-            np.isin(boxes.labels, VEHICLES),
+            np.isin(boxes.labels, names),
         )
         labels[index, : len(boxes)] = [
             classes.index(name) if name in classes else -1 for name in boxes.labels

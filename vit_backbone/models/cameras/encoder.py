@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ...geometry.frame import Frame
 from ...geometry.rig import CameraRig
-from ...tensors import upload
+from ...tensors import is_capturing, upload
 from ...vit.model import ViT
 from ...vit.speed.linear import QuickLinear
 from ..backbones.features import ImageBackbone, ViTFeatures
@@ -20,6 +20,7 @@ from .stored import StoredFrame
 from .tokens import CameraTokens, into_slots
 
 SlotsToMaps = Callable[[Sequence[int]], Tensor]  # the backbone's maps for images of one size
+CALIBRATION_KEYS = ("rig", "mask", "intrinsics", "ego_from_camera", "image_sizes")
 _RAY_FREQUENCIES = (1.0, 4.0, 16.0)
 
 
@@ -57,6 +58,7 @@ class MultiCameraEncoder(nn.Module):
             nn.Sequential(QuickLinear(ray_width, dim), nn.GELU(), QuickLinear(dim, dim)) if rays else None
         )
         self.query = nn.Parameter(0.02 * torch.randn(1, dim)) if global_query else None
+        self._has_checked = False
         heads = dim // 32 if dim % 32 == 0 else 1
         self.pool = nn.MultiheadAttention(dim, heads, batch_first=True) if global_query else None
 
@@ -106,7 +108,7 @@ class MultiCameraEncoder(nn.Module):
             batch = camera_batch(inputs, like.device, **calibration)
 
             def backbone(slots: Sequence[int]) -> Tensor:
-                return self.backbone(upload(batch.stacked(slots), like.device))
+                return self.backbone(upload(self._normalised(batch.stacked(slots)), like.device))
 
         if batch.cameras is None and self.ray_embedding is not None:
             raise InputError(
@@ -128,6 +130,17 @@ class MultiCameraEncoder(nn.Module):
         keys, padding = x.flatten(1, 3), ~tokens.real.flatten(1) if tokens.is_padded else None
         query = self.pool(self.query.expand(len(x), -1, -1), keys, keys, padding, need_weights=False)[0]
         return replace(tokens, features=x, query=query[:, 0])
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        """Only the first images are checked, since that makes a GPU wait."""
+        if not self._has_checked and not is_capturing():
+            if (largest := float(images.detach().abs().max())) > 4 / min(self.backbone.std):
+                raise InputError(
+                    f"The images have values up to {largest:.0f}, so they are not normalised. Give frames, "
+                    f"or (RGB / 255 - {self.backbone.mean}) / {self.backbone.std}."
+                )
+            self._has_checked = True
+        return images
 
     def _frame_batch(self, frames: Sequence[Frame], like: Tensor) -> tuple[CameraBatch, SlotsToMaps]:
         rigs = [frame.rig for frame in frames]

@@ -14,7 +14,7 @@ from ...tensors import upload
 from ..backbones.any_backbone import build_image_backbone, init_nested_weights
 from ..backbones.frozen import CACHE_GB
 from ..bev.augmentation import fit
-from ..cameras.encoder import MultiCameraEncoder
+from ..cameras.encoder import CALIBRATION_KEYS, MultiCameraEncoder
 from ..parts import Part, build_part, refuse_unread
 from .adapter import TokenAdapter
 from .navigation import COMMANDS, CommandEncoder, EgoStateEncoder
@@ -22,7 +22,6 @@ from .reducers import TokenPooling
 from .waypoints import STEPS
 
 _STEP_METRES = 3.0  # the usual distance between waypoints
-_CALIBRATION = ("intrinsics", "ego_from_camera", "mask", "image_sizes")
 
 
 class WaypointPlanner(BaseModel):
@@ -115,20 +114,25 @@ class WaypointPlanner(BaseModel):
             frame: A list of frames. Or give `images` and calibration, as `MultiCameraEncoder` takes them.
             navigation: Each sample's command.
             ego_state: Each sample's velocity x and y and yaw rate, or None for one.
-            mode: "loss" gives a dict of losses, and "predict" each sample's `plans` under every command.
+            mode: "loss" gives a dict of losses, and "predict" each sample's `plans` under every command,
+                or under its `route` if that is what `navigation` holds.
             waypoints: The true ones, for the loss.
             drive: What `DriveDataset` gives in place of `navigation`, `ego_state` and `waypoints`.
             **inputs: Those of the other streams, by name.
         """
+        if mode not in ("tensor", "loss", "predict"):
+            raise InputError(f"mode must be tensor, loss or predict, not {mode!r}.")
         if drive is not None:
             navigation, ego_state, waypoints = zip(*((d.command, d.state, d.waypoints) for d in drive))
-        calibration = {key: inputs.pop(key) for key in _CALIBRATION if key in inputs}
+        calibration = {key: inputs.pop(key) for key in CALIBRATION_KEYS if key in inputs}
         if unknown := set(inputs) - set(self.streams):
             raise InputError(
                 f"The planner has no stream {min(unknown)!r}. Add it to streams, or leave it out."
             )
         tokens = self._visual_tokens(frame, images, calibration)
         inputs |= {"navigation": navigation, "ego_state": ego_state}
+        if mode == "predict" and isinstance(navigation, Tensor) and navigation.ndim > 2:  # routes
+            return [{"plans": {"route": own}} for own in self._plan(tokens, inputs).detach().cpu().numpy()]
         if mode == "predict":
             batch = len(self._plan(tokens, inputs)) if navigation is None else len(navigation)
             paths = [self._plan(tokens, inputs | {"navigation": [name] * batch}) for name in COMMANDS]

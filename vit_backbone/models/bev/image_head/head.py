@@ -63,7 +63,7 @@ class ImageHead(nn.Module):
         upright: bool = True,
     ) -> None:
         super().__init__()
-        self.grid, self.temporal, self.upright = grid, temporal, upright
+        self.grid, self.class_names, self.temporal, self.upright = grid, tuple(classes), temporal, upright
         self.cells = CellNet(token_dim or dim, dim, len(classes), layers)
         self.refiner = BoxRefiner(dim, token_dim or dim)
 
@@ -86,7 +86,7 @@ class ImageHead(nn.Module):
         errors = F.binary_cross_entropy_with_logits(cells.logits, wanted, reduction="none")
         errors = (errors * (cells.logits.sigmoid() - wanted) ** 2).sum(-1)
         # A near object covers hundreds of cells, and would drown the far ones.
-        ignored = targets.ignored_tokens(*cells.features.shape[2:4], tokens.stride / FINER)
+        ignored = targets.ignored_tokens(cells.features.shape[2:4], tokens.stride / FINER)
         background = cells.real & ~ignored.flatten(2)
         weights = torch.where(heat > 0, (4 * share / heat.clamp(min=1e-6)).clamp(0.1, 1), background.float())
         boxes = pick(targets.boxes, box.flatten(1)).view(*box.shape, -1)
