@@ -137,5 +137,10 @@ def cli(capsys, tmp_path, monkeypatch):
     from mmengine.registry import DefaultScope
     from mmengine.visualization import Visualizer
 
-    for manager in (Visualizer, DefaultScope, MMLogger):  # each would keep this test's folder or stream
+    for manager in (
+        Visualizer,
+        *Visualizer.__subclasses__(),
+        DefaultScope,
+        MMLogger,
+    ):  # each would keep this test's folder or stream
         manager._instance_dict.clear()
