@@ -71,3 +71,9 @@ def test_the_rig_file_example_loads(tmp_path):
         frame.rig.intrinsics[0, 0, 0] == 360
         and len(frame.ignored_boxes) == len(frame.ignored_regions[0]) == 1
     )
+
+
+def test_the_api_page_is_that_of_todays_docstrings():
+    from tools.write_api import PAGE, api_page
+
+    assert PAGE.read_text("utf-8") == api_page(), "run python tools/write_api.py"
