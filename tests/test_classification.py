@@ -8,14 +8,13 @@ from helpers import small_vit, write_classes
 from mmengine.registry import DATASETS
 from PIL import Image
 from test_detection_layouts import each, write
+from test_releases import ARCHIVES, unpack
 
 from vit_backbone import Classifier, InputError
 from vit_backbone.datasets.class_folders import read_class_folders
 from vit_backbone.engine.classification import use_class_folders
 from vit_backbone.engine.configs import load_config
-from vit_backbone.engine.folder_dataset import refuse_a_fifth_of_other_data
 from vit_backbone.engine.running import ready_to_test, train
-from vit_backbone.formats.checkpoint import open_checkpoint
 
 GOOGLE = "google/vit-base-patch16-224"
 
@@ -82,9 +81,7 @@ def test_a_folder_that_was_not_trained_on_is_not_scored_on_a_fifth_of_itself(
 ):
     def check(data, split="test"):
         cfg = load_config("run/folder_vit-s.py", [f"test_dataloader.dataset.split={split}"])
-        scored = ready_to_test(cfg, "run/epoch_1.pth", data=str(data)).test_dataloader.dataset
-        refuse_a_fifth_of_other_data(cfg, scored, open_checkpoint("run/epoch_1.pth"))
-        return len(scored)
+        return len(ready_to_test(cfg, "run/epoch_1.pth", data=str(data)).test_dataloader.dataset)
 
     monkeypatch.chdir(tmp_path)
     options = [f"model.pretrained={tiny_weights}", "model.image_size=(28,28)", "train_cfg.max_epochs=1"]
@@ -93,6 +90,15 @@ def test_a_folder_that_was_not_trained_on_is_not_scored_on_a_fifth_of_itself(
     with pytest.raises(InputError, match="other has no val or test split.*split=all"):
         check(other := write_classes(tmp_path / "other", 5))
     assert check(other, "all") == 10
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.stem)
+def test_a_checkpoint_with_no_fingerprint_knows_its_folder_by_its_path(archive, cli):
+    unpack(archive)
+    command = ["test", "runs/classifier/classifier.py", "runs/classifier/iter_40.pth"]
+    command += ["--cfg-options", "test_dataloader.dataset.split=test", "--data"]  # as in the shipped config
+    assert "classes/accuracy" in cli(*command, "classes")
+    assert "split=all" in cli(*command, shutil.copytree("classes", "other"), fails=True)
 
 
 def test_splits_share_no_image(tmp_path):
@@ -116,6 +122,10 @@ def test_any_split_name_subfolders_and_image_type(tmp_path):
     assert sum(found, []) == [(tmp_path / name, label) for name, label in zip(files, "xxyy")]
     write(tmp_path / "odd", each("{}/1.jpg", ("big_train/x", "big_train/y", "small val/x")))
     assert read_class_folders(tmp_path / "odd", "val").items == [(tmp_path / "odd/small val/x/1.jpg", "x")]
+    write(tmp_path / "zip", each("pets/{}/1.jpg", ("trainval/x", "trainval/y", "val/y")))
+    assert read_class_folders(tmp_path / "zip", "val").items == [(tmp_path / "zip/pets/val/y/1.jpg", "y")]
+    write(tmp_path / "used", each("{}/1.jpg", ("x", "y", "runs/classify/train", "work_dirs/first")))
+    assert read_class_folders(tmp_path / "used", "train").classes == ["x", "y"]
     vehicles = write(tmp_path / "vehicles", each("{}/1.jpg", ("bus", "train", "test_car")))
     assert read_class_folders(vehicles, "train").classes == ["bus", "test_car", "train"]
 
@@ -127,6 +137,7 @@ def test_any_split_name_subfolders_and_image_type(tmp_path):
         (("cat/train/1.jpg", "cat/val/1.jpg", "dog/train/1.jpg", "dog/val/1.jpg"), "splits of its own"),
         (("cat/1.jpg", "dog/1.jpg", "pets_train.csv", "pets_val.csv"), "csv is not read"),
         (("train/cat.1.jpg", "test/1.jpg"), "a folder of images for each class"),
+        (("pets/cat/1.jpg", "pets/dog/1.jpg"), "If they are in pets/"),
         (("test/cat/1.jpg", "test/dog/1.jpg"), "only for scoring"),
         (("cat/1.jpg", "dog/1.jpg", "train.csv"), "train.csv is not read"),
         (("cat/1.jpg", "dog/1.jpg", "fox/1.mp4"), "fox holds no images"),

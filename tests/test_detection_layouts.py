@@ -134,6 +134,12 @@ LAYOUTS = {
     "a comparison inside": LISTED_VOC
     | {"cmp/vit_seed0/boxes.gt.json": '{"images": [{"id": 1}], "annotations": [], "categories": []}'}
     | {"cmp/vit_seed0/test/20250101_120000/vis_data/vis_image/a.png": None},
+    "the VOC devkit, whose classes include train": LISTED_VOC
+    | {"ImageSets/Main/trainval.txt": "\n".join(ALL)}
+    | lists("ImageSets/Main/train_train.txt", "ImageSets/Main/train_val.txt", "{} -1"),
+    "Darknet's detections": LISTED_VOC | {"ImageSets/Main/comp4_det_test_cat.txt": "d 0.9 8 6 24 18"},
+    "YOLOv5's runs": ULTRALYTICS | {"runs/val/exp2/labels.jpg": None, "runs/train/exp/labels/a.txt": YOLO},
+    "another program's config": LISTED_VOC | {"config.yaml": "path: /out\nseed: 0\ntrain: {epochs: 3}"},
     "YOLO polygons": ULTRALYTICS | each("labels/val/{}.txt", VAL, "0 .25 .25 .75 .5 .5 .75"),
 }
 
@@ -198,6 +204,7 @@ def test_a_likely_mistake_is_flagged(message, tmp_path, cli):
 
 
 NO_BOXES = json.dumps(json.loads(coco_file(TRAIN)) | {"annotations": []})
+ROBOFLOW = LAYOUTS["Roboflow YOLO"]
 REFUSED = {
     "It has no boxes": COCO | {"train.json": NO_BOXES},
     "val.json is empty": COCO | {"val.json": ""},
@@ -231,6 +238,9 @@ REFUSED = {
     "`names` must be a list": YOLO_FOLDERS | {"data.yaml": "names: cat,dog"},
     "`nc` is 3": YOLO_FOLDERS | {"data.yaml": "names: [cat]\nnc: 3"},
     "`val` names images/gone": YOLO_FOLDERS | {"data.yaml": "train: images/train\nval: images/gone"},
+    "`val` names ../valid/images": {k: v for k, v in ROBOFLOW.items() if "valid/labels" not in k},
+    "`val` names no labelled images": {k.replace("valid/", "check/"): v for k, v in ROBOFLOW.items()},
+    "or mend `path`": {"data.yaml": "path: gone\ntrain: images"},
     "`train` names train.csv": VOC | {"data.yaml": "train: train.csv", "train.csv": "file\na.jpg"},
     "train.csv seems to hold a split": VOC | {"train.csv": "file\na.jpg"},
     "splits.json seems to hold a split": VOC | {"splits.json": '{"val": ["a"]}'},
@@ -263,7 +273,7 @@ AMBIGUOUS = [
     ("a.jpg is labelled twice", LISTED_VOC | {"JPEGImages/a.xml": voc("dog")}, "exclude: [JPEGImages/a.xml]"),
     ("a.jpg or", LISTED_VOC | {"JPEGImages/a.png": None}, "exclude: [JPEGImages/a.png]"),
     ("numbers the classes", ULTRALYTICS | {"labels/classes.txt": "dog"}, "exclude: ['*/classes.txt']"),
-    ("val/z.txt", ULTRALYTICS | {"labels/val/z.txt": YOLO, "images/train/z.jpg": None}, "exclude: ['*/z.*']"),
+    ("val/z.txt", ULTRALYTICS | {"labels/val/z.txt": YOLO, "images/train/z.jpg": None}, "unlabelled: skip"),
     ("two versions", LISTED_VOC | {"ImageSets/Main/train2.txt": "a\nd"}, "train: ImageSets/Main/Train.txt"),
     (
         "my_test",
@@ -297,6 +307,32 @@ def test_a_user_who_means_it_can_say_so(files, allowed, classes, tmp_path):
     with pytest.raises(InputError, match=f"allow: .{allowed}"):
         read_split(write(tmp_path, files), "train")
     assert read_split(write(tmp_path, {"data.yaml": f"allow: [{allowed}]"}), "train").classes == classes
+
+
+@pytest.mark.parametrize("gone, sizes", [("valid/", {"train": 2, "val": 1}), ("train/", {"val": 2})])
+def test_roboflow_states_splits_that_its_export_lacks(gone, sizes, tmp_path, cli):
+    write(tmp_path / "set", {name: text for name, text in ROBOFLOW.items() if not name.startswith(gone)})
+    assert {name: own["images"] for name, own in cli("doctor", "set")["splits"].items()} == sizes
+
+
+def test_a_roboflow_project_may_be_named_after_its_class(tmp_path):
+    write(tmp_path, IMAGES | {"train.json": coco_file(ALL, names=("Cat", "cat"), category_id=2)})
+    split = read_split(tmp_path, "train")
+    assert {split.classes[item.label] for record in split.records for item in record.annotations} == {"cat"}
+
+
+@pytest.mark.parametrize(
+    "files, images",
+    [
+        (LISTED_VOC | {"Annotations/x, [1] #2.xml": "<cut"}, 3),
+        (ULTRALYTICS | each("labels/train/{}.txt", "xy", YOLO) | {"images/train/z.jpg": None}, 4),
+    ],
+)
+def test_the_line_that_an_error_advises_can_be_pasted(files, images, tmp_path):
+    with pytest.raises(InputError) as error:
+        read_split(write(tmp_path, files), "train")
+    write(tmp_path, {"data.yaml": re.search("write `(.*?)`", str(error.value))[1]})
+    assert len(read_split(tmp_path, "train").records) == images
 
 
 def test_a_data_yaml_elsewhere_serves_a_folder_that_cannot_be_written(tmp_path, cli):

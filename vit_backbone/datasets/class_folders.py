@@ -40,18 +40,20 @@ def _read_splits(top: Path) -> dict[str, tuple[Path, _Images]]:
     named = hints if hints.keys() == inner.keys() and len({*hints.values()}) > 1 else splits_among(inner)
     if not named or (named.keys() != inner.keys() and nested.isdisjoint(named)):
         if inner and all({"val", "test"} & {*splits_among(own).values()} for own in inner.values()):
+            if len(inner) == 1:  # as an archive unpacks
+                return _read_splits(top / min(inner))
             raise InputError(f"In {top}, each class has splits of its own. Arrange them as train/CLASS/.")
         own = split_called(os.path.basename(os.path.abspath(top)))
         return {own if own in ("val", "test") else "train": (top, folders)}
     splits: dict[str, tuple[Path, _Images]] = {}
     for name in inner:
-        if named.get(name) not in SPLITS:
+        if not (split := named.get(name, "").replace("trainval", "train")):
             raise InputError(
                 f"{top / name} lies beside {next(iter(named))}/, and is not train/, val/ or test/. Put the "
                 "classes inside those folders, or rename the folder that is no split."
             )
-        if (other := splits.setdefault(named[name], (top / name, inner[name]))[0]) != top / name:
-            raise InputError(f"{other} and {top / name} are both the {named[name]} split. Keep one.")
+        if (other := splits.setdefault(split, (top / name, inner[name]))[0]) != top / name:
+            raise InputError(f"{other} and {top / name} are both the {split} split. Keep one.")
     return splits
 
 
@@ -69,11 +71,12 @@ def _hold_out(folder: Path, images: _Images) -> tuple[_Images, _Images]:
 def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None:
     folder, classes = folders["train"][0], list(folders["train"][1])
     for path in sorted(folder.glob("[!._@]*")):
-        unused = path.is_dir() and path.name not in (*classes, "work_dirs")
+        unused = path.is_dir() and path.name not in (*classes, "work_dirs", "runs")
         if unused and _OUR_FILES.isdisjoint(inside.name for inside in path.rglob("*")):
             raise InputError(f"{path} holds no images. Add some, or remove the folder.")
     if len(classes) < 2:
-        raise InputError(f"{folder} must hold a folder of images for each class, two or more.")
+        deeper = "".join(f" If they are in {name}/, move them up or give that folder." for name in classes)
+        raise InputError(f"{folder} must hold a folder of images for each class, two or more.{deeper}")
     if "val" in folders and (unknown := folders["val"][1].keys() - set(classes)):
         raise InputError(f"{folders['val'][0] / min(unknown)} is a class that training lacks. Rename it.")
     lists = [p for p in top.glob("*.*") if p.suffix.lower() in _LISTS]

@@ -25,6 +25,7 @@ _DRAWING = "Drawn by vit-backbone"
 DRAWING_TRAILER = struct.pack(">I4s", 8 + len(_DRAWING), b"free") + _DRAWING.encode()
 _ORIENTATION, _TIFF_WIDTH, _TIFF_HEIGHT = 0x0112, 256, 257  # tags
 _NEARLY_WHITE = 230
+_YOLO_RUN = re.compile(r"(^|/)runs/(classify|detect|obb|pose|segment|(train|val)/exp\d*)$")
 
 
 class ImageHeader(NamedTuple):
@@ -179,10 +180,14 @@ def check_replaceable(path: PathLike) -> None:
         raise InputError(f"{path} exists, and vit-backbone did not draw it. Choose another -o, or remove it.")
 
 
+def is_output(folder: Path) -> bool:
+    """Whether a folder is one that mmengine or Ultralytics fills with plots and predictions."""
+    return folder.name in ("work_dirs", "vis_data") or bool(_YOLO_RUN.search(folder.as_posix()))
+
+
 def find_images(folder: Path) -> list[Path]:
     """The images in a folder and its subfolders, without hidden files and what our commands wrote."""
-    found = walk_files(folder, READ_SUFFIXES, lambda inner: inner.name == "vis_data")
-    return [path for path in found if not is_drawing(path)]
+    return [path for path in walk_files(folder, READ_SUFFIXES, is_output) if not is_drawing(path)]
 
 
 def list_images(folder: Path) -> list[Path]:

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -215,11 +217,15 @@ def refuse_a_fifth_of_other_data(cfg: Config, scored: Any, trained: Checkpoint) 
     """`test` scores the held-out fifth of a folder with no splits. That suits only the folder trained on."""
     if not getattr(scored, "held_out", False) or cfg.test_dataloader.dataset.get("split") != "test":
         return
-    if (known := trained.fingerprint.get("data")) is None:  # an earlier release did not record it
-        return
-    if known != json.dumps(data_digest(DATASETS.build(cfg.train_dataloader.dataset))):
+    root = cfg.test_dataloader.dataset.root
+    if known := trained.fingerprint.get("data"):
+        same = known == json.dumps(data_digest(DATASETS.build(cfg.train_dataloader.dataset)))
+    else:  # an earlier release recorded only the folder's path, in the text of its config
+        stated = re.findall(r"""\broot=\s*(['"])(.+?)\1""", trained.meta.get("cfg", ""))
+        same = Path(root).resolve() in (Path(path).expanduser().resolve() for _, path in stated)
+    if not same:
         raise InputError(
-            f"{cfg.test_dataloader.dataset.root} has no val or test split, and is not what {trained.source} "
-            "was trained on. To score all of it, add --cfg-options test_dataloader.dataset.split=all. If it "
-            "holds training images, split=val scores the fifth that is held out."
+            f"{root} has no val or test split, and is not the folder that {trained.source} was trained on. "
+            "To score all of it, add --cfg-options test_dataloader.dataset.split=all. If it holds training "
+            "images, split=val scores the fifth that is held out."
         )

@@ -32,7 +32,8 @@ def _read_entries(listing: Listing) -> tuple[str, list[Entry]]:
     if not (found := [(name, entries) for name, entries in read.items() if entries]):
         raise NoLabelsFound(
             f"{listing.root} holds {len(listing.images)} images, and no labels for them as "
-            f"{' or '.join(wanted)}. Export the labels in such a format, together with the images."
+            f"{' or '.join(wanted)}. Export the labels in such a format, together with the images"
+            + (f", or mend `path` in {listing.settings.file}." if "path" in listing.settings.keys else ".")
         )
     if len(found) > 1:
         files = {name: {e.source for e in own if e.source != e.image} for name, own in found}
@@ -84,7 +85,9 @@ class Dataset:
         if unknown := rename.keys() - {*names, *sources}:
             raise InputError(f"In {self.settings.file}, `rename` has {min(unknown)!r}, which is no class.")
         classes = list(dict.fromkeys(rename.get(name, name) for name in names))
-        if (pair := similar_names(classes)) and not self.settings.says("allow", "similar-names"):
+        boxed = {rename.get(name, name) for name in sources}  # Roboflow adds an empty class for its project
+        pair = similar_names(filter(boxed.__contains__, classes))
+        if pair and not self.settings.says("allow", "similar-names"):
             advice = self.settings.advice(f"rename: {{{pair[1]!r}: {pair[0]!r}}}", "allow: [similar-names]")
             raise InputError(
                 f"The classes {pair[0]!r} and {pair[1]!r}, as in {sources.get(pair[1], self.root)}, may be "

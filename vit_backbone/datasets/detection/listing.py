@@ -1,6 +1,7 @@
 """The files in a dataset's folder, and the image that a label means."""
 
 import fnmatch
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -8,27 +9,22 @@ from collections.abc import Container, Iterable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+import yaml
+
 from ...errors import InputError
 from ...files import walk_files
-from ..images import BOXES_SUFFIX, READ_SUFFIXES
+from ..images import BOXES_SUFFIX, READ_SUFFIXES, is_output
 from ..split_names import CONTENT_WORDS, split_called, words
 from .settings import Settings, path_parts
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".lst", ".xlsx")  # are not read, but may hold a split
 _OTHER_SUFFIXES = (".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", *TABLE_SUFFIXES)
 _IMAGE_SUFFIX = re.compile(f"({'|'.join(map(re.escape, READ_SUFFIXES))})+$")
-_YOLO_RUNS = ("detect", "segment", "pose", "obb")  # in runs/, where Ultralytics writes predictions as labels
 Parts = Sequence[str]
 
 
 def dataset_files(folder: Path) -> list[Path]:
     """Without what training and prediction write, if they are started inside the dataset."""
-
-    def is_output(inner: Path) -> bool:
-        return inner.name in ("work_dirs", "vis_data") or (
-            inner.parent.name == "runs" and inner.name in _YOLO_RUNS
-        )
-
     found = walk_files(folder, READ_SUFFIXES + _OTHER_SUFFIXES, is_output)
     return [path for path in found if not path.name.endswith(BOXES_SUFFIX)]
 
@@ -102,7 +98,8 @@ class Listing:
         return *folder_key(self.parts(path)[:-1]), stem_key(path.stem)
 
     def advise_excluding(self, path: Path) -> str:
-        return self.settings.advice(f"exclude: [{self.name(path)}]")
+        names = yaml.safe_dump([self.name(path)], default_flow_style=True, allow_unicode=True, width=math.inf)
+        return self.settings.advice(f"exclude: {names.strip()}")
 
     @cached_property
     def _by_key(self) -> dict[tuple[str, ...], list[Path]]:

@@ -88,7 +88,8 @@ def read_settings(path: Path) -> Settings | None:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}.") from error
     if not isinstance(keys, dict) or "cameras" in keys:
         return None
-    if not (usual or "names" in keys or "path" in keys or {"nc", "train"} <= keys.keys()):
+    of_data = isinstance(keys.get("train"), str | list) or keys.keys() <= set(_KEYS)  # not a model's config
+    if not (usual or "names" in keys or (of_data and ("path" in keys or {"nc", "train"} <= keys.keys()))):
         return None
     for key in keys if usual else ():  # other tools' keys are left alone
         meant = difflib.get_close_matches(key.lower(), _KEYS, 1, 0.85)

@@ -18,6 +18,8 @@ from .records import Entry
 from .settings import endings, path_parts
 
 _UNSPLIT = "unsplit"
+# Roboflow states these whether or not an export has them. Any tool may state a test folder that is not there.
+_ALWAYS_STATED = ("../train/images", "../valid/images")
 
 
 class Group(NamedTuple):
@@ -43,14 +45,21 @@ def _listed_name(listing: Listing, line: str) -> str:
     return line if listing.has_image_called(line) else "".join(line.split()[:1])
 
 
+def _lists_images(listing: Listing, path: Path) -> bool:
+    """Not detections, as in Darknet's `comp4_det_test_cat.txt`: a score and four edges follow."""
+    name = _listed_name(listing, line := first_line(path))
+    return listing.has_image_called(name) and len(line.removeprefix(name).split()) != 5
+
+
 def _find_lists(listing: Listing, stated: Collection[str]) -> dict[str, list[Path]]:
     """Such as `ImageSets/Main/val.txt`. Where there is none, `my_val.txt` counts if it lists images."""
     paths = [p for p in listing.ending(".txt") if split_hinted(p.stem) and not listing.mirrors_an_image(p)]
     plain, hinted = defaultdict(list), defaultdict(list)
     for path in [p for p in paths if p.parent.name.lower() == "main"] or paths:  # VOC has other tasks' too
-        if split := split_called(path.stem):
+        of_trains = path.stem == "train_val" and path.with_stem("train_train") in paths  # a class of VOC's
+        if (split := split_called(path.stem)) and not of_trains:
             plain[split].append(path)
-        elif listing.has_image_called(_listed_name(listing, first_line(path))):
+        elif _lists_images(listing, path):
             hinted[str(split_hinted(path.stem))].append(path)
     if len(hinted) == 1 and not (plain or stated):
         raise _undecided(listing, f"{hinted.popitem()[1][0]} may or may not list a split.")
@@ -100,7 +109,8 @@ def _declared(listing: Listing, entries: list[Entry], with_lists: bool) -> dict[
         places = _locate(listing, split, text)
         found = [entry for place in places for entry in under[listing.parts(place)]]
         found = found or _read_lists(listing, [p for p in places if p.suffix.lower() == ".txt"], by_image)
-        if not found and split != "test":  # exports state a test folder whether or not there is one
+        has_images = (image.is_relative_to(place) for place in places for image in listing.images)
+        if not found and split != "test" and (text not in _ALWAYS_STATED or any(has_images)):
             raise InputError(
                 f"In {file}, `{split}` names {text}, which is no folder, COCO file or .txt list with "
                 f"labelled images in {listing.root}. Mend it or `path`, or remove the key."
@@ -181,8 +191,8 @@ def choose_splits(listing: Listing, entries: list[Entry], format: str) -> dict[s
     if format == "KITTI" and (test := declared.pop("test", None)):  # the usual test.txt numbers `testing/`
         declared |= {"test": test} if _without(test.entries, declared.values()) == test.entries else {}
     groups = {s: group for s, group in named.items() if _without(group.entries, declared.values())} | declared
-    if "test" in listing.settings.places.keys() - groups.keys() and _UNSPLIT in groups:
-        raise _undecided(listing, f"`test` names no labelled images, and some in {listing.root} are unused.")
+    if _UNSPLIT in groups and (empty := [key for key in listing.settings.places if key not in groups]):
+        raise _undecided(listing, f"`{empty[0]}` names no labelled images, and {listing.root} has others.")
     scored = {split: groups[split] for split in ("val", "test") if split in groups}
     pools = [
         own[split] for own in (declared, groups) for split in ("trainval", "train", _UNSPLIT) if split in own

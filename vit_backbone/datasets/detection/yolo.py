@@ -53,8 +53,8 @@ def _class_names(listing: Listing, label_files: set[Path]) -> list[str]:
     for path, theirs in lists.items():
         if theirs[: len(names)] != names[: len(theirs)]:
             raise InputError(
-                f"{path} numbers the classes otherwise than {source}. Renumber any labels that were made "
-                f"with it. Then remove it, or {listing.advise_excluding(path)}."
+                f"{path} numbers the classes otherwise than {source}. Remove the list that the labels were "
+                f"not made with. If that is the first, you may instead {listing.advise_excluding(path)}."
             )
     for count in settings.texts("nc"):
         if not re.fullmatch(r"[0-9]{1,9}", count) or int(count) != len(names or range(int(count))):
@@ -101,13 +101,15 @@ def _with_background(listing: Listing, entries: list[Entry]) -> list[Entry]:
     background = [image for image in bare if image.parent in folders]
     orphans = listing.left_out["having no image"] = [e.source for e in entries if not e.image]
     stems = {stem_key(path.stem) for path in orphans}
-    if orphans and (suspects := [image for image in bare if stem_key(image.name) in stems] or background):
+    suspects = [image for image in bare if stem_key(image.name) in stems] or background
+    if orphans and suspects and not listing.settings.texts("unlabelled"):
         orphan = next(
             (path for path in orphans if stem_key(path.stem) == stem_key(suspects[0].name)), orphans[0]
         )
+        advice = listing.settings.advice("unlabelled: background", "unlabelled: skip")
         raise InputError(
             f"{len(orphans)} label files have no image, such as {orphan}, while {suspects[0]} has no labels. "
-            f"If they belong together, name them alike. If not, {listing.advise_excluding(orphan)}."
+            f"If they belong together, name them alike. If not, {advice}."
         )
     found = [entry for entry in entries if entry.image] + [Entry(p.stem, p, p) for p in background]
     return sorted(found, key=lambda entry: str(entry.image))
