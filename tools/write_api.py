@@ -14,8 +14,8 @@ from vit_backbone.openmmlab import ViTBackbone
 PAGE = Path(__file__).parents[1] / "docs/reference/api.md"
 _INTRODUCTION = """# API
 
-Each name is imported from `vit_backbone`, and `ViTBackbone` from `vit_backbone.openmmlab`. The page is made from the
-docstrings, by `tools/write_api.py`.
+Each name is imported from `vit_backbone`, and `ViTBackbone` from `vit_backbone.openmmlab`. The page is
+made from the docstrings, by `tools/write_api.py`.
 """
 _SECTIONS = {  # by the start of a module's name; the first that fits
     "vit.": "The ViT",
