@@ -160,3 +160,10 @@ def test_classes_that_differ_by_case_stay_two_only_if_the_config_lists_them(tmp_
 def test_a_string_is_no_list_of_classes(cli, tmp_path):
     command = "train", "classification/folder_vit-s.py", "--data", write_classes(tmp_path / "set")
     assert "must be a list" in cli(*command, "--cfg-options", "model.classes='cat dog'", fails=True)
+
+
+def test_images_and_their_masks_are_no_classes(tmp_path):
+    for name in ("Images", "masks"):
+        write_classes(tmp_path / name, 3)
+    with pytest.raises(InputError, match="Images/ and masks/"):
+        read_class_folders(tmp_path, "train")

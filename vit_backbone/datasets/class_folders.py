@@ -77,6 +77,12 @@ def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None
     if len(classes) < 2:
         deeper = "".join(f" If they are in {name}/, move them up or give that folder." for name in classes)
         raise InputError(f"{folder} must hold a folder of images for each class, two or more.{deeper}")
+    named = {name.casefold(): name for name in classes}
+    if "images" in named and (masks := named.keys() & {"masks", "labels", "annotations"}):
+        raise InputError(
+            f"{folder} holds {named['images']}/ and {named[min(masks)]}/, which are no classes. Give the "
+            "folder that holds the classes. If they are, rename one."
+        )
     if "val" in folders and (unknown := folders["val"][1].keys() - set(classes)):
         raise InputError(f"{folders['val'][0] / min(unknown)} is a class that training lacks. Rename it.")
     lists = [p for p in top.glob("*.*") if p.suffix.lower() in _LISTS]
