@@ -258,7 +258,7 @@ def test_train_resume_score_and_predict(cli, tiny_weights, tmp_path):
     assert cli(*train, "--resume", "--cfg-options", *small, "train_cfg.max_iters=120")["iterations"] == 120
     config = "run/scenes_bevformer_vit-s.py"
     saved = Path(config).read_text()
-    assert "does not fit" in cli(
+    assert "was trained with other settings" in cli(
         "test", train[1], "run/iter_120.pth", *train[2:], "--cfg-options", *small[:2], fails=True
     )
     assert Path(config).read_text() == saved
