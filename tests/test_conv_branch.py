@@ -186,10 +186,8 @@ def test_what_learns(strides):
 @torch.no_grad()
 def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
     model, images = backbone(), torch.randn(4, 3, 256, 256)
-    for level, maps, std in zip(model.levels, model.sources(images, None), (2, 2, 1, 1)):
-        whole = level(maps, images, None)
-        assert whole.min() == 0 and 0.2 < (whole > 0).float().mean() < 0.45
-        level.eval().set_rectified(False)
+    assert all(x.min() == 0 and 0.2 < (x > 0).float().mean() < 0.45 for x in model(images))
+    for level, maps, std in zip(model.eval().levels, model.sources(images, None), (2, 2, 1, 1)):
         whole = level(maps, images, None)
         for standardize, x in zip(level.standardize, maps):
             assert 0.7 * std < (standardize.variance * standardize.scale**2).mean().sqrt() <= std

@@ -27,13 +27,24 @@ from vit_backbone.vit.speed import cpu
 JOBS = ("inference", "training step")
 
 
+def _fixed_output(layer: torch.nn.Module, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+    noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+    return 0 * output + 0.1 * noise  # the gradient still goes through the layer
+
+
 class Detector:
-    """With untrained heads, which do as much work as trained ones, and a rate of zero."""
+    """With untrained heads and a rate of zero.
+
+    An RPN always proposes the same boxes, since their sizes decide the time and the memory of the RoI head.
+    """
 
     def __init__(self, config: str) -> None:
         cfg = load_config(config)
         init_default_scope("mmdet")
         self.model = MODELS.build(cfg.model)
+        for name, layer in self.model.named_modules():
+            if name.endswith((".rpn_cls", ".rpn_reg")):
+                layer.register_forward_hook(_fixed_output)
         self.wrapper = build_optim_wrapper(self.model, cfg.optim_wrapper)
         for group in self.wrapper.optimizer.param_groups:
             group["lr"] = 0.0
@@ -49,6 +60,7 @@ class Detector:
         sample.gt_instances = InstanceData(bboxes=boxes, labels=torch.tensor([0, 1]))
 
         def run() -> Any:
+            torch.manual_seed(0)  # for the samplers
             batch = {"inputs": [image], "data_samples": [sample.clone()]}
             self.model.train(learns := name == "training step")
             with torch.set_grad_enabled(learns):

@@ -107,7 +107,10 @@ class FeatureMaps(nn.Module):
                 idle += self.vit.parameters()
             unused = sum(parameter.flatten()[0] for parameter in idle)
             maps[-1] = maps[-1] + 0 * unused
-        return tuple(level.contiguous() for level in maps)  # mmcv's kernels assume this layout
+        maps = [x.contiguous() for x in maps]  # mmcv's kernels assume this layout
+        return tuple(
+            level.rectify(x) if isinstance(level, MixedLevel) else x for level, x in zip(self.levels, maps)
+        )
 
     def _maps_of_cropped(self, images: Tensor, sizes: Tensor, shapes: list[Grid]) -> list[Tensor]:
         """The same maps for less work: the padding that all images share is cut off first."""

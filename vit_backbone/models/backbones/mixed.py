@@ -149,9 +149,12 @@ class MixedLevel(nn.Module):
         self._rectified = bool(self.rectified)
 
     def forward(self, maps: list[Tensor], images: Tensor, sizes: Tensor | None) -> Tensor:
-        """The source `maps` of `images` to [batch, channels, rows, columns]."""
+        """The source `maps` of `images` to [batch, channels, rows, columns], which `rectify` completes."""
         first, *others = self._parts(maps, images, sizes, self.mixes)
-        mixed = sum(others, first)
+        return sum(others, first)
+
+    def rectify(self, mixed: Tensor) -> Tensor:
+        """In place. It comes after any copying, so that training keeps one tensor for it and for the neck."""
         return mixed.relu_() if self._rectified else mixed
 
     def inputs(self, maps: list[Tensor], images: Tensor) -> Tensor:
