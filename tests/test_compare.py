@@ -76,6 +76,15 @@ def test_compare_resumes_and_refuses_other_settings(cli, tmp_path, tiny_weights,
     assert "2D detectors" in cli("compare", "bev/scenes_bevformer_r50.py", "--data", data, fails=True)
 
 
+def test_the_control_standardises_only_the_originals_maps(cli, tmp_path, tiny_weights):
+    data = write_coco(tmp_path / "coco", 2)
+    command = ["compare", "compare/faster-rcnn_r50.py", "--data", data, "--weights", tiny_weights]
+    small = [option for option in SMALL if not option.startswith(("val_", "model."))]
+    cli(*command, "--standardize", "--work-dir", "out", "--cfg-options", *small)
+    for run, is_wrapped in (("original_seed0", True), ("vit_seed0", False)):
+        assert ("StandardizedBackbone" in next(Path("out", run).glob("*.py")).read_text()) == is_wrapped
+
+
 def test_the_table_gives_means_ranges_and_names_as_text():
     truth = {
         "categories": [{"id": 4, "name": "a|<b>"}, {"id": 5, "name": "absent"}],
