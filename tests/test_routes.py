@@ -85,5 +85,8 @@ def test_the_auc_is_scikit_learns_and_the_controls_fall():
     scores = score_routes(free, blocked, np.zeros_like(blocked), np.full_like(free, 12))
     assert scores["AUC"] == pytest.approx(roc_auc_score((free < 20).ravel(), blocked[..., 0].ravel()))
     assert scores["AUC_blank_images"] == 0.5 and abs(scores["AUC_shuffled_routes"] - 0.5) < 0.05
+    mixed = [(truth, own[:, 0]) for truth, own in zip(free < 20, blocked) if 0 < truth.sum() < 8]
+    each = np.average([roc_auc_score(*pair) for pair in mixed], weights=[t.var() for t, _ in mixed])
+    assert scores["frame_AUC"] == pytest.approx(each)
     assert scores["stops_in_time"] == pytest.approx((free == 15).sum() / (free < 20).sum())
     assert (scores["metres_early"], scores["clear_route_driven"]) == pytest.approx((3, 0.4))

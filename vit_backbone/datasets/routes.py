@@ -7,8 +7,8 @@ from ..geometry.boxes import Boxes, contains
 from ..geometry.rig import CameraRig
 from ..models.vlm.routes import HALF_WIDTH, POINTS, SPACING
 
-# In radians. Together they keep a route within 37 degrees of straight ahead, which KITTI's camera covers.
-_HEADING, _TURN = 0.35, 0.6
+# In radians. The routes fan out over all that KITTI's camera sees, so that those of a frame differ in answer.
+_HEADING, _TURN = 0.6, 0.4
 _FINE = 0.25  # metres between the places at which a route is checked: less than any object's width
 
 

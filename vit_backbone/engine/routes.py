@@ -72,17 +72,19 @@ class RouteVLM(BaseModel):
         dim: The width of the route's tokens.
         lora: The arguments of `CameraVLM.add_lora`.
         blocks: As for `RouteFollower`, and so is `risk`.
+        answered: As for `RouteFollower.loss`: how many of a training batch's routes the language model reads.
     """
 
     def __init__(
         self,
         pretrained: str = DEFAULT_VLM,
         speed: str | float = "near",
-        image_size: tuple[int, int] = (256, 832),
+        image_size: tuple[int, int] = (384, 624),
         dim: int = 64,
         lora: dict[str, Any] | None = None,
         blocks: Sequence[int] | None = (3, 7),
         risk: float = 0.25,
+        answered: int | None = None,
         data_preprocessor: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(data_preprocessor)
@@ -90,7 +92,7 @@ class RouteVLM(BaseModel):
             pretrained, speed=speed, image_size=image_size, streams={"route": dim}
         )
         vlm.add_lora(**(lora or {}))
-        self.follower = RouteFollower(vlm, blocks, risk)
+        self.follower, self.answered = RouteFollower(vlm, blocks, risk), answered
         learned = {name for name, parameter in self.named_parameters() if parameter.requires_grad}
         self._pretrained = set(super().state_dict()) - learned
         self._grey: dict[tuple[int, int], Tensor] = {}
@@ -100,7 +102,7 @@ class RouteVLM(BaseModel):
     ) -> Any:
         points = torch.from_numpy(np.array(routes))
         if mode == "loss":
-            return {"loss_answer": self.follower.loss(frame, points, torch.from_numpy(np.array(free)))}
+            return self.follower.loss(frame, points, torch.from_numpy(np.array(free)), self.answered)
         seen = [self.follower.encode(one) for one in frame]
         answers = self.follower(seen, points)
         if mode != "predict":

@@ -15,6 +15,12 @@ def auc(scores: np.ndarray, truth: np.ndarray) -> float:
     return float(wins / (true * false)) if true and false else float("nan")
 
 
+def auc_within_frames(scores: np.ndarray, truth: np.ndarray) -> float:
+    """For [frames, routes], over pairs from one frame. Seeing that a street is busy earns nothing here."""
+    pairs = truth[:, :, None] & ~truth[:, None]
+    return _mean((np.sign(scores[:, :, None] - scores[:, None])[pairs] + 1) / 2)
+
+
 def score_routes(
     free: np.ndarray, blocked: np.ndarray, blank: np.ndarray, stop: np.ndarray
 ) -> dict[str, float]:
@@ -27,13 +33,17 @@ def score_routes(
         stop: As in `RouteAnswers`.
     """
     truth, column, is_clear = free < WITHIN, round(WITHIN / STEP) - 1, np.isinf(free)
+    scores = {
+        "": blocked[..., column],
+        "_blank_images": blank[..., column],
+        # Routes are answered one by one, so this is what the model says when given the frame's next route.
+        "_shuffled_routes": np.roll(blocked[..., column], 1, axis=1),
+    }
     return {
         "routes": free.size,
         "blocked_routes": int(truth.sum()),
-        "AUC": auc(blocked[..., column], truth),
-        "AUC_blank_images": auc(blank[..., column], truth),
-        # Routes are answered one by one, so this is what the model says when given the frame's next route.
-        "AUC_shuffled_routes": auc(np.roll(blocked[..., column], 1, axis=1), truth),
+        **{f"AUC{name}": auc(own, truth) for name, own in scores.items()},
+        **{f"frame_AUC{name}": auc_within_frames(own, truth) for name, own in scores.items()},
         "stops_in_time": _mean((stop <= free)[truth]),
         "metres_early": _mean((free - stop)[truth & (stop <= free)]),
         "clear_route_driven": _mean(stop[is_clear] / (POINTS * SPACING)),

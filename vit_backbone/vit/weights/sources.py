@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
 from torch import Tensor
 
 from ...errors import InputError
@@ -83,7 +82,7 @@ def _read_states(path: Path) -> dict[str, State]:
     for shard in shards_of(path):
         if not shard.is_file():
             raise InputError(f"{path} lists the shard {shard.name}, which is missing. Download or copy it.")
-        for keys, state in _find_states(_read_file(shard)).items():
+        for keys, state in _find_states(load_torch_file(shard)).items():
             states.setdefault(keys, {}).update(state)
     if not states:
         raise InputError(f"{path} holds no named tensors. Save a model's state_dict().")
@@ -103,25 +102,3 @@ def _find_states(content: Any) -> dict[str, State]:
             children = node.items() if isinstance(node, dict) else enumerate(node)
             pending += [(f"{path}{k}.", v) for k, v in children if isinstance(v, dict | list | tuple)]
     return states
-
-
-def _read_file(path: Path) -> Any:
-    try:
-        return load_file(path) if path.suffix.lower() == ".safetensors" else load_torch_file(path)
-    except InputError:
-        raise
-    except Exception as error:  # a damaged pickle can raise anything
-        raise InputError(
-            f"{path} is cut off, damaged or not a weights file ({str(error).split('.')[0][:120]}). "
-            "Delete it and download or copy it again."
-        ) from error
-
-
-def load_checkpoint_meta(path: Path) -> dict[str, Any]:
-    """A training checkpoint's metadata. Reading it also proves the file whole and free of code."""
-    if not path.is_file():
-        raise InputError(f"The checkpoint {path} does not exist.")
-    content = _read_file(path)
-    if not isinstance(content, dict):
-        raise InputError(f"{path} is not a checkpoint. Give a .pth file from a work folder.")
-    return content.get("meta", {})
