@@ -14,6 +14,7 @@ import pytest
 from docs_setting import ROOT, lay_out, shrink
 from mmengine.config import Config
 from test_docs import PAGES, commands, examples
+from tiny_vlms import save_tiny_smolvlm
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +31,7 @@ RUN_ELSEWHERE = (
     "vit-backbone fetch nuscenes-sample",  # by test_samples.py, from a server of its own
     "python tools/check_gpu.py",  # by test_devices.py, on the emulated GPU
 )
-TINY = "TINY_WEIGHTS"
+TINY, TINY_VLM = "TINY_WEIGHTS", "tiny-vlm"
 QUICK = {  # how a command starts, and the arguments that make it quick
     "vit-backbone demo": "--size 56x98",
     "vit-backbone bench": "--size 28x42 --repeats 1 --only fast",
@@ -45,6 +46,7 @@ QUICK = {  # how a command starts, and the arguments that make it quick
     "python tools/bench_index.py": "--frames 100",
     "python tools/bench_scaling.py": "--frames 2",
     "python tools/bench_training.py": f"--steps 1 --cfg-options model.backbone.pretrained={TINY}",
+    "python tools/bench_vlm.py": f"--frames 0 2 1 --only exact fast --repeats 1 --weights {TINY_VLM}",
     "python tools/check_timm.py": "vit_tiny_patch16_224",
     "python tools/profile_model.py": "--repeats 1",
     "python tools/profile_pipeline.py": "--size 56x98",
@@ -75,6 +77,8 @@ def run_on_two_nodes(words):
 def run_command(line, cli, tiny_weights, monkeypatch):
     line, _, saved_as = line.partition("  #")[0].strip().partition(" > ")
     quick = " ".join(extra for start, extra in QUICK.items() if line.startswith(start))
+    if TINY_VLM in quick and not Path(TINY_VLM).exists():
+        save_tiny_smolvlm(TINY_VLM)
     words = shlex.split(line) + shlex.split(quick.replace(TINY, tiny_weights))
     words = [str(ROOT / word) if word.startswith("tools/") else latest_checkpoint(word) for word in words]
     if words[0] == "vit-backbone":

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,8 +14,7 @@ from hypothesis import strategies as st
 from tiny_vlms import SMOLVLM, save_tiny_smolvlm, tiny_vlm
 from torch.testing import assert_close
 
-from vit_backbone import InputError, load_frame, open_tokens
-from vit_backbone.models.vlm.model import CameraVLM
+from vit_backbone import CameraVLM, InputError, load_frame, open_tokens
 
 QUESTION = "Is there a pedestrian?"
 
@@ -135,6 +135,29 @@ def test_stored_tokens_give_what_their_images_give(folder, scenes, cli):
     vlm = CameraVLM.from_pretrained(folder, image_size=(54, 96))
     stored, fresh = open_tokens("tokens")[0], load_frame(scenes, split="train")
     assert_close(vlm.logits([stored], QUESTION), vlm.logits([fresh], QUESTION), atol=1e-2, rtol=0)
+
+
+def test_fast_spends_half_a_tile_and_keeps_the_calibration(folder, vlm):
+    frame = random_frame(0, 2)
+    fast, exact = CameraVLM.from_pretrained(folder, speed="fast").encode(frame), vlm.encode(frame)
+    assert fast.grids == (((4, 8),) * 2,) and exact.grids == (((8, 8),) * 2,)
+    between = torch.nn.functional.normalize(exact.rays().unflatten(2, (4, 2)).mean(3), dim=-1)
+    assert_close(fast.rays(), between, atol=1e-2, rtol=0)
+
+
+def test_images_of_floats_give_what_their_bytes_give(vlm):
+    frame = random_frame(0, 2)
+    floats = replace(frame, images=tuple(image / 255 for image in frame.images))
+    assert_close(vlm.logits([floats], QUESTION), vlm.logits([frame], QUESTION))
+
+
+def test_ask_prints_what_the_model_says(folder, scenes, cli):
+    vlm, frame = CameraVLM.from_pretrained(folder, speed="fast"), load_frame(scenes, split="val")
+    asking = ("ask", scenes, QUESTION, "--split", "val", "--weights", folder)
+    assert [cli(*asking, "--max-tokens", 3)["answer"]] == vlm.answer([frame], QUESTION, max_tokens=3)
+    shares = cli(*asking, "--options", "Yes", "No", "--cameras", "CAM_BACK")["probabilities"]
+    expected = vlm.choose([frame.select(["CAM_BACK"])], QUESTION, ["Yes", "No"])[0].tolist()
+    assert [shares["Yes"], shares["No"]] == pytest.approx(expected)
 
 
 def test_a_users_text_cannot_spell_a_control_token(vlm):

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cameras", nargs="+", help="the cameras to show, by name (all)")
     parser.add_argument("--max-tokens", type=options.positive, default=64, help="of the answer (%(default)s)")
     parser.add_argument("--weights", default=DEFAULT_VLM, help="hub name or folder (%(default)s)")
-    options.add_speed(parser)
+    options.add_speed(parser, "fast")
     options.add_engine(parser)
     options.add_frame(parser)
     options.add_device(parser)

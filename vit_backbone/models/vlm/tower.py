@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ...geometry.frame import Frame, ImageEdit, pixel_map
 from ...geometry.rig import Size, stack_rigs
+from ...vit.images import fit_image, normalize
 from ...vit.model import ViT
 from ..backbones.features import ViTFeatures
 from ..cameras.stored import StoredFrame
@@ -76,11 +77,26 @@ class Tower(nn.Module):
         return frame.edited([ImageEdit(size, size) for size in sizes])
 
     def _as_tiles(self, frame: Frame) -> Frame:
-        """Each image stretched to one square tile by the model's own processor, whose filter we lack."""
-        plain = {"do_image_splitting": False, "do_rescale": False, "do_normalize": False, "do_pad": False}
-        tiles = self.processor(
-            [list(frame.images)], input_data_format="channels_first", return_tensors="pt", **plain
-        )["pixel_values"][0].to(torch.uint8)
+        images = [_as_bytes(image) for image in frame.images]
+        tiles = self._half_tiles(images) if self.vit.speed == "fast" else self._whole_tiles(images)
         size = (tiles.shape[2], tiles.shape[3])
         maps = torch.stack([pixel_map(old, ImageEdit(size, size)) for old in frame.rig.sizes])
         return Frame(tuple(tiles), frame.rig.warped(maps, [size] * len(tiles)))
+
+    def _whole_tiles(self, images: list[Tensor]) -> Tensor:
+        """Each image stretched to one square tile by the model's own processor, whose filter we lack."""
+        plain = {"do_image_splitting": False, "do_rescale": False, "do_normalize": False, "do_pad": False}
+        tiles = self.processor([images], input_data_format="channels_first", return_tensors="pt", **plain)
+        return tiles["pixel_values"][0].to(torch.uint8)
+
+    def _half_tiles(self, images: list[Tensor]) -> Tensor:
+        """Tiles of half the height, whose patches take every column of the positions and every second row."""
+        height, width = (side * self.vit.spec.patch for side in self.vit.spec.grid)
+        return torch.stack([fit_image(x.cpu(), (height // 2, width), mode="bicubic") for x in images])
+
+
+def _as_bytes(image: Tensor) -> Tensor:
+    """Like the ViT, this takes floats in 0..1 too."""
+    return (
+        image if image.dtype == torch.uint8 else (255 * normalize(image, (0, 0, 0), (1, 1, 1))).round().byte()
+    )
