@@ -35,8 +35,8 @@ WAYS: dict[str, dict[str, Any]] = {  # the arguments of CameraVLM.from_pretraine
     "exact": {"speed": "exact"},
     "near": {"speed": "near"},
     "fast": {"speed": "fast"},
-    "a quarter of the tokens": {"speed": 0.25},
-    "near, inside 256x448": {"speed": "near", "image_size": (256, 448)},
+    "merged to a quarter": {"speed": 0.25},
+    "fast, inside 256x448": {"speed": "fast", "image_size": (256, 448)},
 }
 _TEXTS = [f"Is there {thing} in this image?" for thing in QUESTIONS]
 _OPTIONS = ["Yes", "No"]

@@ -117,7 +117,7 @@ class RouteFollower(nn.Module):
 
 
 def _first_obstacle_loss(logits: Tensor, first: Tensor) -> Tensor:
-    """Logits [routes, steps] say that a step is blocked. Steps past the `first` are hidden, and not scored."""
+    """Logits [routes, steps] say that a step is blocked. Those past the `first` are not scored."""
     steps, first = torch.arange(logits.shape[1], device=logits.device), upload(first, logits.device)[:, None]
     losses = F.binary_cross_entropy_with_logits(logits, (steps == first).to(logits), reduction="none")
     return (losses * (steps <= first)).sum(1).mean()

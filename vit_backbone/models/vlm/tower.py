@@ -12,6 +12,8 @@ from ...geometry.frame import Frame, ImageEdit, pixel_map
 from ...geometry.rig import Size, stack_rigs
 from ...vit.images import fit_image, normalize
 from ...vit.model import ViT
+from ...vit.speed import cpu
+from ...vit.speed.modes import Speed
 from ..backbones.features import ViTFeatures
 from ..cameras.stored import StoredFrame
 from ..cameras.tokens import CameraTokens, into_slots
@@ -36,7 +38,11 @@ class Tower(nn.Module):
         if image_size is not None and not (is_pair and min(image_size) > 0):
             raise InputError(f"image_size must be a height and a width in pixels, not {image_size!r}.")
         self.vit, self.processor, self.square, self.image_size = vit, processor, square, image_size
-        vit.speed = speed
+        self.halves = speed == "fast" and image_size is None
+        if self.halves:
+            _use_low_precision(vit)
+        else:
+            vit.speed = speed
 
     def forward(self, frame: Frame, blocks: Sequence[int] = ()) -> CameraTokens:
         if not isinstance(frame, Frame):
@@ -58,8 +64,12 @@ class Tower(nn.Module):
         return CameraTokens(slots, grids, self.vit.spec.patch, stack_rigs([rig], weight.device))
 
     def for_projector(self, patches: Tensor) -> Tensor:
-        """A map [rows, columns, width], with rows and columns repeated or dropped to fill whole squares."""
+        """A map [rows, columns, width], with rows and columns repeated or dropped to fill whole squares.
+
+        A half tile fills a whole one, since the language model answers best from as many tokens as it knows.
+        """
         grid = [max(round(side / self.square), 1) * self.square for side in patches.shape[:2]]
+        grid = list(self.vit.spec.grid) if self.halves else grid
         return F.interpolate(patches.permute(2, 0, 1)[None], grid, mode="nearest-exact")[0].permute(1, 2, 0)
 
     @property
@@ -78,7 +88,7 @@ class Tower(nn.Module):
 
     def _as_tiles(self, frame: Frame) -> Frame:
         images = [_as_bytes(image) for image in frame.images]
-        tiles = self._half_tiles(images) if self.vit.speed == "fast" else self._whole_tiles(images)
+        tiles = self._half_tiles(images) if self.halves else self._whole_tiles(images)
         size = (tiles.shape[2], tiles.shape[3])
         maps = torch.stack([pixel_map(old, ImageEdit(size, size)) for old in frame.rig.sizes])
         return Frame(tuple(tiles), frame.rig.warped(maps, [size] * len(tiles)))
@@ -93,6 +103,23 @@ class Tower(nn.Module):
         """Tiles of half the height, whose patches take every column of the positions and every second row."""
         height, width = (side * self.vit.spec.patch for side in self.vit.spec.grid)
         return torch.stack([fit_image(x.cpu(), (height // 2, width), mode="bicubic") for x in images])
+
+
+def _use_low_precision(vit: ViT) -> None:
+    """The ViT's quickest arithmetic, on every token. On half tiles, merging tokens costs the answers."""
+    vit.speed = "near" if torch.cuda.is_available() else Speed(int8=True)
+    if vit.speed != "near" and vit.engine == "torch" and cpu.BFLOAT16:
+        for block in vit.blocks:  # between these two layers lies the attention, which int8 leaves in float32
+            block.get_submodule("qkv").register_forward_hook(_output_in_bfloat16)
+            block.get_submodule("proj").register_forward_pre_hook(_input_like_weight)
+
+
+def _output_in_bfloat16(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    return output.bfloat16()
+
+
+def _input_like_weight(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].to(next(layer.parameters()).dtype)
 
 
 def _as_bytes(image: Tensor) -> Tensor:
