@@ -40,11 +40,13 @@ def test_stored_tokens_train_resume_score_and_load(cli, scenes, tmp_path):
         tmp_path / "tiny/model.safetensors"
     ).stat().st_size / 2
 
+    model.risk = 0.5  # which stops it partway
     answers = model([load_frame(scenes, split="val")], STRAIGHT)
     assert_close(model([open_tokens("tokens", split="val")[0]], STRAIGHT), answers, atol=1e-2, rtol=0)
+    assert 0 < answers.stop.item() < 30
     assert_close(answers.waypoints, STRAIGHT.clamp(max=answers.stop.item()))
     reached = answers.blocked[0, 0, : round(answers.stop.item() / 2.5) + 1]
-    assert reached[:-1].max() < model.risk <= reached[-1]
+    assert (reached[:-1] < model.risk).all() and reached[-1] >= model.risk
 
     frame = load_frame(scenes, split="val")
     with pytest.raises(InputError, match="5 m from the one before"):

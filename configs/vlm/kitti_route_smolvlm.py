@@ -10,7 +10,7 @@ model = dict(
     blocks=(3, 7),
     dim=64,
     lora=dict(rank=8, alpha=16),
-    risk=0.25,
+    risk=0.1,
     answered=16,  # the language model reads one frame of each batch, and the probe all four
 )
 

@@ -83,7 +83,7 @@ class RouteVLM(BaseModel):
         dim: int = 64,
         lora: dict[str, Any] | None = None,
         blocks: Sequence[int] | None = (3, 7),
-        risk: float = 0.25,
+        risk: float = 0.1,
         answered: int | None = None,
         data_preprocessor: dict[str, Any] | None = None,
     ) -> None:

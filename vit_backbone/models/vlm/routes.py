@@ -43,7 +43,7 @@ class RouteFollower(nn.Module):
         risk: The waypoints go only as far as the route is blocked with less than this probability.
     """
 
-    def __init__(self, vlm: CameraVLM, blocks: Sequence[int] | None = (3, 7), risk: float = 0.25) -> None:
+    def __init__(self, vlm: CameraVLM, blocks: Sequence[int] | None = (3, 7), risk: float = 0.1) -> None:
         super().__init__()
         if vlm.adapter is None or "route" not in vlm.adapter.inputs:
             raise InputError("Load the CameraVLM with a stream for the route, such as streams={'route': 64}.")
