@@ -33,5 +33,6 @@ def free_distances(routes: np.ndarray, boxes: Boxes) -> np.ndarray:
     along = np.arange(0, SPACING, _FINE)[:, None, None]
     across = np.linspace(-HALF_WIDTH, HALF_WIDTH, round(2 * HALF_WIDTH / _FINE) + 1)[:, None]
     points = starts[:, :, None, None] + along * ahead + across * ahead[..., ::-1] * (-1, 1)
-    hit = contains(boxes.values, points.reshape(-1, 2)).reshape(len(routes), POINTS * len(along), -1).any(2)
+    inside = contains(boxes.values, points.reshape(-1, 2)).reshape(len(routes), POINTS * len(along), -1)
+    hit = np.asarray(inside.any(2))
     return np.where(hit.any(1), hit.argmax(1) * _FINE, np.inf)

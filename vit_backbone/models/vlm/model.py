@@ -214,8 +214,8 @@ class CameraVLM(nn.Module):
         """Of each answer to each prompt, in one row."""
         logits, rows = self._next_logits(frames, prompts, [[ids[:-1] for ids in own] for own in answers])
         wanted = [ids for own in answers for ids in own]
-        rows, ids = (upload([x for part in parts for x in part], logits.device) for parts in (rows, wanted))
-        return torch.stack([x.sum() for x in logits.log_softmax(1)[rows, ids].split([*map(len, wanted)])])
+        places = tuple(upload([x for part in parts for x in part], logits.device) for parts in (rows, wanted))
+        return torch.stack([x.sum() for x in logits.log_softmax(1)[places].split([*map(len, wanted)])])
 
     def _next_logits(
         self, frames: Frames, prompts: list[list[Piece]], endings: list[list[list[int]]]
