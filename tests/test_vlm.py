@@ -137,12 +137,18 @@ def test_stored_tokens_give_what_their_images_give(folder, scenes, cli):
     assert_close(vlm.logits([stored], QUESTION), vlm.logits([fresh], QUESTION), atol=1e-2, rtol=0)
 
 
-def test_fast_spends_half_a_tile_and_keeps_the_calibration(folder, vlm):
+def test_rough_spends_half_a_tile_and_keeps_the_calibration(folder, vlm):
     frame = random_frame(0, 2)
-    fast, exact = CameraVLM.from_pretrained(folder, speed="fast").encode(frame), vlm.encode(frame)
-    assert fast.grids == (((4, 8),) * 2,) and exact.grids == (((8, 8),) * 2,)
+    rough, exact = CameraVLM.from_pretrained(folder, speed="rough").encode(frame), vlm.encode(frame)
+    assert rough.grids == (((4, 8),) * 2,) and exact.grids == (((8, 8),) * 2,)
     between = torch.nn.functional.normalize(exact.rays().unflatten(2, (4, 2)).mean(3), dim=-1)
-    assert_close(fast.rays(), between, atol=1e-2, rtol=0)
+    assert_close(rough.rays(), between, atol=1e-2, rtol=0)
+
+
+def test_fast_only_rounds_the_tower(folder, vlm):
+    frame = random_frame(0, 2).resized((64, 64))
+    fast, exact = CameraVLM.from_pretrained(folder, speed="fast").encode(frame), vlm.encode(frame)
+    assert 0.98 < torch.cosine_similarity(fast.tokens, exact.tokens, -1).mean() < 1
 
 
 def test_images_of_floats_give_what_their_bytes_give(vlm):
@@ -185,6 +191,8 @@ def test_mistakes_name_their_fix(vlm, folder, tmp_path):
         (lambda: vlm.loss([frame], QUESTION, "No", streams={"route": torch.ones(2, 1, 4)}), "2 samples"),
         (lambda: vlm.loss([frame], QUESTION, "No", streams={"map": torch.ones(1, 1, 4)}), "Unknown stream"),
         (lambda: CameraVLM.from_pretrained(folder, image_size=256), "height and a width"),
+        (lambda: CameraVLM.from_pretrained(folder, speed="rough", image_size=(8, 8)), "Leave out"),
+        (lambda: CameraVLM.from_pretrained(folder, speed="quick"), "rough"),
         (lambda: CameraVLM.from_pretrained(tmp_path), "'llava' model"),
         (lambda: CameraVLM.from_pretrained(tmp_path / "absent"), "Cannot load"),
     ]:

@@ -33,8 +33,8 @@ QUESTIONS = {  # and the labels that make the answer yes
 }
 WAYS: dict[str, dict[str, Any]] = {  # the arguments of CameraVLM.from_pretrained
     "exact": {"speed": "exact"},
-    "near": {"speed": "near"},
     "fast": {"speed": "fast"},
+    "rough": {"speed": "rough"},
     "merged to a quarter": {"speed": 0.25},
     "fast, inside 256x448": {"speed": "fast", "image_size": (256, 448)},
 }

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from ..models.vlm.model import DEFAULT_VLM, CameraVLM
+from ..models.vlm.tower import SPEEDS
 from . import options
 
 
@@ -14,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cameras", nargs="+", help="the cameras to show, by name (all)")
     parser.add_argument("--max-tokens", type=options.positive, default=64, help="of the answer (%(default)s)")
     parser.add_argument("--weights", default=DEFAULT_VLM, help="hub name or folder (%(default)s)")
-    options.add_speed(parser, "fast")
+    parser.add_argument("--speed", choices=SPEEDS, default="fast", help="from exact to quick (%(default)s)")
     options.add_engine(parser)
     options.add_frame(parser)
     options.add_device(parser)

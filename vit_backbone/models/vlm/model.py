@@ -66,14 +66,14 @@ class CameraVLM(nn.Module):
             source: A name on the Hugging Face hub, or a folder.
             speed: "exact" is transformers' model in float32, with one tile for each camera. "near" is the
                 same in bfloat16 where that is quicker, and freezes the language model, since small updates
-                would be rounded away. "fast" also halves each tile's height, and on a CPU
-                runs the tower in int8. A number, or "fast" beside `image_size`, is the `ViT`'s.
+                would be rounded away. "fast" also runs the tower in int8 on a CPU. "rough" also halves each
+                tile's height, and answers worse. A number, or "fast" beside `image_size`, is the `ViT`'s.
             streams: The name and width of each stream of your own. Their projections start untrained.
             image_size: Scale each image to fit inside this height and width, in place of the speed's choice.
             engine: What runs the tower: "torch", or "openvino" on a CPU.
         """
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")  # where it will likely run
-        rounds = speed in ("near", "fast") and bfloat16.is_native(device)
+        rounds = speed in ("near", "fast", "rough") and bfloat16.is_native(device)
         model, processor = _load(source, torch.bfloat16 if rounds else torch.float32)
         vit = ViT.from_pretrained(source, engine=engine).requires_grad_(False)
         tower = Tower(vit, processor.image_processor, model.config.scale_factor, speed, image_size)

@@ -18,6 +18,8 @@ from ..backbones.features import ViTFeatures
 from ..cameras.stored import StoredFrame
 from ..cameras.tokens import CameraTokens, into_slots
 
+SPEEDS = ("exact", "near", "fast", "rough")
+
 
 class Tower(nn.Module):
     """A ViT, and the size at which it sees each camera.
@@ -37,9 +39,15 @@ class Tower(nn.Module):
         is_pair = isinstance(image_size, Sequence) and [type(side) for side in image_size] == [int, int]
         if image_size is not None and not (is_pair and min(image_size) > 0):
             raise InputError(f"image_size must be a height and a width in pixels, not {image_size!r}.")
+        if isinstance(speed, str) and speed not in SPEEDS:
+            raise InputError(f"speed must be one of {SPEEDS} or a number, not {speed!r}.")
         self.vit, self.processor, self.square, self.image_size = vit, processor, square, image_size
-        self.halves = speed == "fast" and image_size is None
-        if self.halves:
+        if speed == "rough" and image_size is not None:
+            raise InputError(
+                "speed='rough' has an image size of its own. Leave out image_size, or use 'fast'."
+            )
+        self.halves, self.rounds = speed == "rough", speed in ("fast", "rough") and image_size is None
+        if self.rounds:
             _use_low_precision(vit)
         else:
             vit.speed = speed
@@ -88,25 +96,26 @@ class Tower(nn.Module):
 
     def _as_tiles(self, frame: Frame) -> Frame:
         images = [_as_bytes(image) for image in frame.images]
-        tiles = self._half_tiles(images) if self.halves else self._whole_tiles(images)
+        tiles = self._quick_tiles(images) if self.rounds else self._exact_tiles(images)
         size = (tiles.shape[2], tiles.shape[3])
         maps = torch.stack([pixel_map(old, ImageEdit(size, size)) for old in frame.rig.sizes])
         return Frame(tuple(tiles), frame.rig.warped(maps, [size] * len(tiles)))
 
-    def _whole_tiles(self, images: list[Tensor]) -> Tensor:
+    def _exact_tiles(self, images: list[Tensor]) -> Tensor:
         """Each image stretched to one square tile by the model's own processor, whose filter we lack."""
         plain = {"do_image_splitting": False, "do_rescale": False, "do_normalize": False, "do_pad": False}
         tiles = self.processor([images], input_data_format="channels_first", return_tensors="pt", **plain)
         return tiles["pixel_values"][0].to(torch.uint8)
 
-    def _half_tiles(self, images: list[Tensor]) -> Tensor:
-        """Tiles of half the height, whose patches take every column of the positions and every second row."""
+    def _quick_tiles(self, images: list[Tensor]) -> Tensor:
+        """One plain resize. A half tile's patches take every column of the positions, and every second row."""
         height, width = (side * self.vit.spec.patch for side in self.vit.spec.grid)
-        return torch.stack([fit_image(x.cpu(), (height // 2, width), mode="bicubic") for x in images])
+        size = (height // 2 if self.halves else height, width)
+        return torch.stack([fit_image(image.cpu(), size, mode="bicubic") for image in images])
 
 
 def _use_low_precision(vit: ViT) -> None:
-    """The ViT's quickest arithmetic, on every token. On half tiles, merging tokens costs the answers."""
+    """The ViT's quickest arithmetic, on every token. Merging tokens would cost the answers."""
     vit.speed = "near" if torch.cuda.is_available() else Speed(int8=True)
     if vit.speed != "near" and vit.engine == "torch" and cpu.BFLOAT16:
         for block in vit.blocks:  # between these two layers lies the attention, which int8 leaves in float32
