@@ -108,7 +108,7 @@ class Tower(nn.Module):
         return tiles["pixel_values"][0].to(torch.uint8)
 
     def _quick_tiles(self, images: list[Tensor]) -> Tensor:
-        """One plain resize. A half tile's patches take every column of the positions, and every second row."""
+        """One plain resize. A half tile takes every column of the positions, and every second row."""
         height, width = (side * self.vit.spec.patch for side in self.vit.spec.grid)
         size = (height // 2 if self.halves else height, width)
         return torch.stack([fit_image(image.cpu(), size, mode="bicubic") for image in images])
