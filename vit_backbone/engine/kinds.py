@@ -19,7 +19,7 @@ from .routes import load_route_follower
 
 _GRID = ("reach", "cell", "heights", "x_range", "y_range")  # without a view transform, they only bound boxes
 _FREE_IN_PREDICTION = (
-    *("image_size", "pad_size_divisor", "check_input", "upright", "temporal", "freeze_backbone"),
+    *("image_size", "pad_size_divisor", "check_input", "upright", "temporal", "freeze_backbone", "risk"),
     *("pretrained", "init_cfg", "classes"),  # the checkpoint replaces these
 )
 
