@@ -91,6 +91,8 @@ def adopt_to_predict(cfg: Config, checkpoint: Checkpoint) -> ModelKind:
         return model_kind
     old, new = (fingerprint({"model": model}) for model in (stored, architecture_of(cfg.model)))
     free = _FREE_IN_PREDICTION + _GRID * (stored.get("view") is None) + ("backbone",) * checkpoint.is_head
+    if model_kind is ROUTE_VLM:  # its checkpoints hold only what learns
+        free = tuple(key for key in free if key != "pretrained")
     if changed := [
         key
         for key in changed_keys(old, new)
