@@ -97,6 +97,7 @@ def other_models():
     attention, frame = BEVCrossAttention(16, BEVGrid(8, 1)).cuda(), frames[0].resized((40, 64))
     k, e = (x.float().expand(4, -1, -1, -1).cuda() for x in (frame.rig.intrinsics, frame.rig.ego_from_camera))
     images, mask = torch.randn(4, 6, 3, 40, 64).cuda(), torch.ones(4, 6, dtype=torch.bool).triu().cuda()
+    encoder(images, intrinsics=k, ego_from_camera=e)  # only the first call checks the range of the images
     with counted("plain tensors"):
         attention(encoder(images, mask=mask, intrinsics=k, ego_from_camera=e))
 

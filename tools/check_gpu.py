@@ -64,10 +64,10 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
     variants: dict[str, Any] = {
         "Lift-Splat": {"view": {"type": "LiftSplat"}},
         "cross-attention": {"view": {"type": "BEVCrossAttention", "temporal": True}},
-        "image head": {"head": {"type": "ImageHead"}},
     }
     heads = [{"type": name} for name in ("CentreHead", "QueryHead", "VehicleMapHead")]
     headed = small(("car",), copy.deepcopy(vit), head=heads).eval().to(device)
+    lifting = small(("car",), copy.deepcopy(vit), head={"type": "ImageHead"}).eval().to(device)
     planner = WaypointPlanner(copy.deepcopy(vit), image_size=(56, 112), dim=32).eval().to(device)
     models = {name: small(("car",), copy.deepcopy(vit), **parts).eval() for name, parts in variants.items()}
     frames, images = [scene.frame(1), scene.frame(0)], images.to(device)
@@ -75,6 +75,7 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
         bev = headed(frames)
         return {
             **{type(head).__name__: head(bev)[0] for head in headed.heads},  # their logits
+            "ImageHead": lifting.loss(frames)["loss_heat"],  # its map jumps when a box changes its cell
             "planner": planner(frames[:1], ["left"], [None]),
             "ViT": vit.to(device)(images).patches,
             "padded maps": torch.cat([level.flatten() for level in backbone.to(device)(images)]),

@@ -21,6 +21,7 @@ _GRID = ("reach", "cell", "heights", "x_range", "y_range")  # without a view tra
 _FREE_IN_PREDICTION = (
     *("image_size", "pad_size_divisor", "check_input", "upright", "temporal", "freeze_backbone", "risk"),
     *("pretrained", "init_cfg", "classes"),  # the checkpoint replaces these
+    *("num_classes", "num_things_classes", "num_stuff_classes", "num_queries"),  # its shapes show these
 )
 
 
