@@ -1,6 +1,7 @@
 """Time the encoder on six cameras beside the stock model and ResNet-50, each at its best."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from . import options
@@ -31,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", nargs="+", default=(), metavar="NAME", help="the rows to run beside exact")
     parser.add_argument("--train", action="store_true", help="time a training step")
     parser.add_argument("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
+    parser.add_argument(
+        "--calibration", type=Path, help="a folder of other photographs, for NNCF (default: blood smears)"
+    )
     options.add_frame(parser)
     options.add_device(parser)
 
@@ -54,6 +58,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     frame, runs = options.frame(args) if args.path else generated_frames(0)[0], []
     for size in args.size:
-        runs.append(run_bench(frame, size, args.repeats, args.device, args.dtype, args.only, args.train))
+        setting = args.repeats, args.device, args.dtype, args.only, args.train, args.calibration
+        runs.append(run_bench(frame, size, *setting))
         _print(runs[-1])
     return {"runs": runs}

@@ -10,15 +10,19 @@ from torch import Tensor, nn
 
 from ...vit.model import DEFAULT_WEIGHTS, ViT
 from ...vit.spec import Grid
+from ...vit.weights.sources import read_checkpoint
 from .tuning import (
     Builder,
     Forward,
+    GraphBuilder,
     ModuleBuilder,
     compiled,
+    converted,
     in_bfloat16,
     in_onnx_runtime,
     in_openvino,
     need_float32_on_cpu,
+    quantised,
 )
 
 _PATCH = 14
@@ -100,11 +104,14 @@ def _ours_in_openvino(images: Tensor, speed: str) -> Forward:
     return lambda x: vit(x[None]).patches[0]
 
 
-def _resnet(images: Tensor) -> _Part:
-    """All four stages, channels-last. Its speed does not depend on its weights, so they are random."""
+def _resnet(images: Tensor, weights: str | None = None) -> _Part:
+    """All four stages, channels-last. Its speed does not depend on its weights, but its cosines do."""
     from torchvision.models import resnet50
 
-    stages = nn.Sequential(*list(resnet50().children())[:8]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = resnet50()
+    if weights:
+        model.load_state_dict(read_checkpoint(weights).state)
+    stages = nn.Sequential(*list(model.children())[:8]).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return _Part(stages, lambda model, x: model(x.contiguous(memory_format=torch.channels_last)), images)
 
 
@@ -130,11 +137,23 @@ def _tuned(name: str, build: ModuleBuilder) -> dict[str, Builder]:
         f"bf16-{name}": in_bfloat16(build),
         f"compiled-{name}": compiled(build),
         f"compiled-bf16-{name}": in_bfloat16(compiled(build)),
-        f"openvino-latency-{name}": in_openvino(build, "LATENCY"),
-        f"openvino-throughput-{name}": in_openvino(build, "THROUGHPUT"),
+        **_hinted("openvino", name, partial(converted, build)),
     }
 
 
+def _hinted(prefix: str, name: str, build: GraphBuilder) -> dict[str, Builder]:
+    return {f"{prefix}-{hint}-{name}": in_openvino(build, hint.upper()) for hint in ("latency", "throughput")}
+
+
+def int8_peers(photographs: Tensor) -> dict[str, Builder]:
+    """Calibrated on normalised `photographs` of the size of the images."""
+    return {
+        **_hinted("nncf", "transformers", quantised(_transformers, photographs, is_transformer=True)),
+        **_hinted("nncf", "resnet50", quantised(trained_resnet, photographs, is_transformer=False)),
+    }
+
+
+trained_resnet = partial(_resnet, weights="timm/resnet50.a1_in1k")
 PEERS: dict[str, Builder] = {
     "timm": _timm,
     **_tuned("transformers", _transformers),

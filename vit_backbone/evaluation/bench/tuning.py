@@ -1,6 +1,8 @@
 """The ways in which people speed up a stock model. Each takes a builder, and gives another."""
 
+import contextlib
 import functools
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +17,7 @@ from ...vit.speed import bfloat16
 Forward = Callable[[Tensor], Tensor]
 Builder = Callable[[Tensor], Forward]  # takes the images [cameras, 3, H, W], and returns a warmed-up model
 ModuleBuilder = Callable[[Tensor], nn.Module]
+GraphBuilder = Callable[[Tensor], Any]  # returns an OpenVINO graph
 
 
 def need_float32_on_cpu(images: Tensor) -> None:
@@ -61,17 +64,45 @@ def in_onnx_runtime(build: ModuleBuilder) -> Builder:
     return built
 
 
-def in_openvino(build: ModuleBuilder, hint: str) -> Builder:
-    """A graph of one image of this size, with a request for each camera. OpenVINO picks the precision."""
+def converted(build: ModuleBuilder, images: Tensor) -> Any:
+    """An OpenVINO graph for one image of this size."""
+    from ...vit.speed.openvino.package import ov, without_telemetry
+
+    need_float32_on_cpu(images)
+    with without_telemetry():
+        return ov.convert_model(build(images).eval(), example_input=images[:1], input=[1, *images.shape[1:]])
+
+
+def quantised(build: ModuleBuilder, photographs: Tensor, is_transformer: bool) -> GraphBuilder:
+    """NNCF's int8, calibrated on the photographs. SmoothQuant at 0.5 halves the error of its default, 0.95."""
+
+    @functools.cache
+    def graph(images: Tensor) -> Any:
+        from ...vit.speed.openvino.package import without_telemetry
+
+        floats = converted(build, images)
+        with without_telemetry(), contextlib.redirect_stdout(sys.stderr):
+            import nncf
+
+            smoothing = nncf.AdvancedSmoothQuantParameters(matmul=0.5)
+            return nncf.quantize(
+                floats,
+                nncf.Dataset([image[None].contiguous().numpy() for image in photographs]),
+                subset_size=len(photographs),
+                model_type=nncf.ModelType.TRANSFORMER if is_transformer else None,
+                advanced_parameters=nncf.AdvancedQuantizationParameters(smooth_quant_alphas=smoothing),
+            )
+
+    return graph
+
+
+def in_openvino(build: GraphBuilder, hint: str) -> Builder:
+    """With a request for each camera. OpenVINO picks the precision of the floats."""
 
     def built(images: Tensor) -> Forward:
-        from ...vit.speed.openvino.package import ov, without_telemetry
+        from ...vit.speed.openvino.package import ov
 
-        need_float32_on_cpu(images)
-        with without_telemetry():
-            graph = ov.convert_model(
-                build(images).eval(), example_input=images[:1], input=[1, *images.shape[1:]]
-            )
+        graph = build(images)
 
         @functools.cache
         def requests() -> list[Any]:  # in the first call, like ours, so that memory is counted alike
