@@ -158,8 +158,8 @@ def test_only_global_blocks_look_past_a_window():
 
 def test_the_convolution_kernel_equals_linear_on_any_processor(monkeypatch):
     monkeypatch.setattr(linear, "PREFER_ONEDNN", True)
-    layer, x = linear.QuickLinear(24, 40), torch.randn(3, 100, 24, requires_grad=True)
-    with torch.profiler.profile() as profile:
+    layer, x = torch.nn.Linear(24, 40), torch.randn(3, 100, 24, requires_grad=True)
+    with torch.profiler.profile() as profile, linear.quick_layers(x):
         ours = layer(x)
     assert "aten::mkldnn_convolution" in {event.name for event in profile.events()}
     theirs = F.linear(x, layer.weight, layer.bias)

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from vit_backbone import InputError, ViT, load_frame
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.openmmlab import ViTBackbone
-from vit_backbone.vit.speed import bfloat16, cpu
+from vit_backbone.vit.speed import bfloat16, cpu, int8
 from vit_backbone.vit.speed.modes import Speed
 from vit_backbone.vit.speed.openvino import engine
 
@@ -56,12 +56,31 @@ shared_pair = functools.cache(pair)
 
 @settings(max_examples=15)
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 3))
-def test_one_graph_serves_every_size(height, width, cameras):
+def test_one_graph_serves_every_size(height, width, batch):
     vit, other = shared_pair()
-    images = torch.randn(1, cameras, 3, height, width)
+    images = torch.randn(batch, 3, height, width)
     with torch.no_grad():
         assert torch.allclose(other(images).patches, vit(images).patches, atol=1e-4)
     assert len(engine._CACHE[other].graphs) <= 3  # one for each number of streams
+
+
+@torch.no_grad()
+def test_rigs_of_many_sizes_keep_few_graphs():
+    vit, other = pair()
+    for width in (8, 16, 24, 32, 40, 48, 8):
+        images = torch.randn(1, 2, 3, 16, width)
+        assert torch.allclose(other(images).patches, vit(images).patches, atol=1e-4)
+    assert len(engine._CACHE[other].graphs) == 4
+
+
+@pytest.mark.parametrize("fields", [dict(activation="swiglu", mlp_norm=True), dict(layer_scale=True)])
+@torch.no_grad()
+def test_int8_in_openvino_clips_no_token(fields, float32_cpu):
+    (vit, other), images = pair(**fields), torch.randn(1, 3, 40, 40)
+    other.speed, images[..., :8, :8] = Speed(int8=True), 300
+    out, wanted = other(images).patches, vit(images).patches
+    assert F.cosine_similarity(out, wanted, dim=-1).min() > 0.999
+    assert torch.allclose(out, wanted, atol=1e-4) == (not int8.levels())
 
 
 @pytest.mark.parametrize(
@@ -119,10 +138,13 @@ def test_near_trains_with_windows_and_padding(bfloat16_cpu):
     assert cosines(out[0], wanted[0]) > 0.999 and vit.patch_embed.weight.grad.abs().sum() > 0
 
 
-def test_attention_by_products_is_attention():
-    q, k, v = torch.randn(3, 2, 2, 1100, 16).unbind()
-    wanted = F.scaled_dot_product_attention(q, k + 3, v)
-    assert torch.allclose(bfloat16.attention_by_products(q, k + 3, v), wanted, atol=1e-4)
+@pytest.mark.parametrize("biased", [False, True])
+def test_attention_by_products_is_attention(biased):
+    (q, k, v), bias = torch.randn(3, 2, 2, 1100, 16).unbind(), torch.rand(2, 1100).round().log()
+    wanted = F.scaled_dot_product_attention(q, k + 3, v, bias[:, None, None] if biased else None)
+    assert torch.allclose(
+        bfloat16.attention_by_products(q, k + 3, v, bias if biased else None), wanted, atol=1e-4
+    )
 
 
 @torch.no_grad()
@@ -163,7 +185,7 @@ def test_a_config_runs_a_padded_batch_in_openvino(float32_cpu):
 def test_the_tokens_command_takes_an_engine(cli, data, monkeypatch):
     small_vit().save_pretrained("vit")
     calls, run = [], engine.run_blocks
-    monkeypatch.setattr(engine, "run_blocks", lambda *arguments: calls.append(run(*arguments)))
+    monkeypatch.setattr(engine, "run_blocks", lambda *given, **named: calls.append(run(*given, **named)))
     common = ("tokens", data / "nuscenes-sample", "--weights", "vit", "--size", "36x64", "--device", "cpu")
     cli(*common, "-o", "exact.safetensors")
     cli(*common, "-o", "near.safetensors", "--speed", "near", "--engine", "openvino")
@@ -203,8 +225,9 @@ def test_what_openvino_cannot_run_is_refused(monkeypatch):
 def test_the_telemetry_package_is_never_imported(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     script = (
-        "import torch; from vit_backbone.evaluation.bench.tuning import in_openvino\n"
-        "x = torch.ones(1, 3, 4, 4)\n"
-        "assert in_openvino(lambda _: torch.nn.ReLU(), 'LATENCY')(x)(x).sum() == 48"
+        "import torch; from vit_backbone.evaluation.bench.tuning import in_openvino, quantised\n"
+        "x, layer = torch.rand(2, 3, 4, 4), torch.nn.Conv2d(3, 3, 1).requires_grad_(False)\n"
+        "out = in_openvino(quantised(lambda _: layer, x, is_transformer=False), 'LATENCY')(x)(x)\n"
+        "assert 0 < (out - layer(x)).abs().max() < 0.05"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -13,11 +13,16 @@ from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.models.backbones.features import ViTFeatures
 from vit_backbone.models.backbones.frozen import FrozenBackbone
-from vit_backbone.vit.speed import int8
+from vit_backbone.vit.speed import cpu, int8
 from vit_backbone.vit.speed.modes import Speed
 from vit_backbone.vit.speed.sparse import SparseContext, plan_tiles, sparse_attention
 
 gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture
+def float32_cpu(monkeypatch):
+    monkeypatch.setattr(cpu, "BFLOAT16", False)
 
 
 def at(speed, **fields):
@@ -47,7 +52,7 @@ def test_fast_keeps_the_tokens_of_real_images(data):
 
 
 @torch.no_grad()
-def test_int8_keeps_the_tokens_of_a_flat_image():
+def test_int8_keeps_the_tokens_of_a_flat_image(float32_cpu):
     exact, rounded = ViT.from_pretrained(), ViT.from_pretrained(speed=Speed(int8=True))
     images = exact.normalize(Scene(0, "demo", 0, 1).frame(0).images[:1])
     assert cosine(rounded(images).patches, exact(images).patches) > (0.985 if int8.levels() == 127 else 0.99)
@@ -95,7 +100,7 @@ def test_the_camera_encoder_gives_each_sample_its_budget():
     torch.testing.assert_close(encoder(images).tokens, encoder.project(vit(images).patches).flatten(1, 2))
 
 
-def test_caches_do_not_outlive_a_fused_optimiser_step():
+def test_caches_do_not_outlive_a_fused_optimiser_step(float32_cpu):
     vit, images = at("fast"), torch.randn(1, 3, 40, 40)
     with torch.no_grad():
         vit(images)
@@ -103,6 +108,26 @@ def test_caches_do_not_outlive_a_fused_optimiser_step():
     torch.optim.AdamW(vit.parameters(), 0.1, fused=True).step()
     with torch.no_grad():
         torch.testing.assert_close(vit(images).patches, vit.eval()(images).patches)
+
+
+def test_the_model_shows_plain_layers():
+    assert {type(layer) for layer in at("fast").modules() if isinstance(layer, nn.Linear)} == {nn.Linear}
+
+
+def test_auto_rounds_only_in_inference_on_a_cpu_with_bfloat16(monkeypatch):
+    vit, images = at("auto"), torch.randn(1, 3, 40, 40)
+    with torch.no_grad():
+        wanted = at("exact")(images).patches
+        monkeypatch.setattr(cpu, "BFLOAT16", False)
+        assert torch.equal(vit(images).patches, wanted)
+        monkeypatch.setattr(cpu, "BFLOAT16", True)
+        out = vit(images).patches
+    assert (
+        out.dtype == torch.float32
+        and cosine(out, wanted) > 0.999
+        and not torch.allclose(out, wanted, atol=1e-4)
+    )
+    torch.testing.assert_close(vit(images).patches, wanted)
 
 
 def test_a_hybrid_normalises_over_the_whole_batch():
@@ -142,7 +167,7 @@ def test_training_with_checkpointing_and_extra_tokens(speed):
 
 @pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "quick_gelu", "swiglu"])
 @torch.no_grad()
-def test_int8_follows_the_weights(activation):
+def test_int8_follows_the_weights(activation, float32_cpu):
     if not int8.levels():
         pytest.skip("this processor has no int8 kernel")
     vit, exact = at(Speed(int8=True), activation=activation), at("exact", activation=activation)
@@ -197,7 +222,7 @@ class ScaledLinear(nn.Linear):
 @pytest.mark.parametrize("name", ["qkv", "proj", "fc1", "fc2"])
 @pytest.mark.parametrize("how", ["wrap", "subclass", "hook", "parametrize"])
 @torch.no_grad()
-def test_int8_follows_a_changed_layer(name, how):
+def test_int8_follows_a_changed_layer(name, how, float32_cpu):
     vit, images = at(Speed(int8=True)), torch.randn(1, 3, 40, 40)
     before = vit(images).patches
     for block in vit.blocks[1:]:

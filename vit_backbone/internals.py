@@ -9,13 +9,16 @@ from torch import Tensor, fx, nn
 from .tensors import is_capturing
 
 
-def weights_stamp(model: nn.Module) -> list[tuple[int, int]]:
-    """Changes when a tensor of the model is replaced or written in place, and reads no value.
+def tensor_stamp(tensor: Tensor) -> tuple[int, int]:
+    """Changes when the tensor's memory is replaced or written in place, and reads no value.
 
     It misses writes through `.data`, by a fused optimiser, or to tensors made in inference mode.
     """
-    tensors = [*model.parameters(), *model.buffers()]
-    return [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+
+def weights_stamp(model: nn.Module) -> list[tuple[int, int]]:
+    return [tensor_stamp(tensor) for tensor in (*model.parameters(), *model.buffers())]
 
 
 def has_forward_hooks(module: nn.Module) -> bool:
@@ -43,11 +46,11 @@ def pack_int8_weight(weight: Tensor) -> Tensor:
     return torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), usual_input)
 
 
-def int8_linear(x: Tensor, step: float, packed: Tensor, steps: Tensor, bias: Tensor | None) -> Tensor:
-    """uint8 `x` in units of `step`, times a packed weight in units of `steps`, as float32."""
+def int8_linear(x: Tensor, packed: Tensor, steps: Tensor, bias: Tensor | None) -> Tensor:
+    """uint8 `x` times a packed weight in units of `steps`, as float32."""
     zeros = torch.zeros_like(steps, dtype=torch.long)
     return torch.ops.onednn.qlinear_pointwise(
-        x, step, 0, packed, steps, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
+        x, 1.0, 0, packed, steps, zeros, bias, 1.0, 0, torch.float32, "none", [], ""
     )
 
 

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from torch import nn
+
 from .errors import InputError
 from .files import PathLike
+from .vit.model import ViT
 
 
-def load_model(path: PathLike, config: PathLike | None = None) -> Any:
+def load_model(path: PathLike, config: PathLike | None = None, speed: str | float | None = None) -> Any:
     """A trained model, on the CPU and in eval mode.
 
     A BEV model has `detect(frames)` and `stream()`. A planner and a classifier are called, and so is a 2D
@@ -16,8 +19,23 @@ def load_model(path: PathLike, config: PathLike | None = None) -> Any:
         path: A head file, or a training run's checkpoint.
         config: The config in the checkpoint's work folder. A 2D detector needs it, and so does a model with a
             part that is not registered yet. A config is a program, so none is run unless it is named here.
+        speed: As for `ViT.speed`. By default a checkpoint keeps its own, and a head file gets "auto".
     """
-    return load_with_notice(path, config)[0]
+    model = load_with_notice(path, config)[0]
+    set_speed(model, path, speed)
+    return model
+
+
+def set_speed(model: Any, path: PathLike | None, speed: str | float | None) -> list[ViT]:
+    """Give `speed`, or the default for the file at `path`, to the model's ViTs. Returns them."""
+    from .formats.heads import is_head_file
+
+    module = model if isinstance(model, nn.Module) else model.model  # a 2D detector wraps one
+    vits = [part for part in module.modules() if isinstance(part, ViT)]
+    for vit in vits:
+        if speed is not None or (vit.speed == "exact" and is_head_file(path)):
+            vit.speed = "auto" if speed is None else speed
+    return vits
 
 
 def load_with_notice(path: PathLike, config: PathLike | None = None) -> tuple[Any, str]:

@@ -47,16 +47,18 @@ def _speed(text: str) -> str | float:
     try:
         return int(text) if text.isdigit() else float(text)
     except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} must be exact, near, fast or a number") from None
+        raise argparse.ArgumentTypeError(f"{text!r} must be exact, auto, near, fast or a number") from None
 
 
-def add_speed(parser: argparse.ArgumentParser, default: str = "exact") -> None:
-    text = "exact, near, fast, or the share or number of tokens to keep (%(default)s)"
+def add_speed(parser: argparse.ArgumentParser, default: str | None = "exact") -> None:
+    usual = default or "auto for a head file, else the model's own"
+    text = f"exact, auto, near, fast, or the share or number of tokens to keep ({usual})"
     parser.add_argument("--speed", type=_speed, default=default, help=text)
 
 
-def add_engine(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--engine", choices=ENGINES, default="torch", help="what runs the ViT (%(default)s)")
+def add_engine(parser: argparse.ArgumentParser, default: str | None = "torch") -> None:
+    text = f"what runs the ViT ({default or 'the one in its config'})"
+    parser.add_argument("--engine", choices=ENGINES, default=default, help=text)
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

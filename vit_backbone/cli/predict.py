@@ -20,17 +20,19 @@ from ..datasets.images import BOXES_SUFFIX, READ_SUFFIXES, find_images, read_ima
 from ..datasets.sources import holds_frames
 from ..errors import InputError
 from ..files import write_json
-from ..formats.heads import DEMO_PLANNER, load_head
+from ..formats.heads import DEMO_HEAD, DEMO_PLANNER, load_head
 from ..formats.outputs import check_output
 from ..formats.token_folder import is_token_folder, open_source
 from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame, seconds_between
-from ..load import load_with_notice
+from ..load import load_with_notice, set_speed
 from ..models.bev.grid import BEVGrid
 from ..models.classifier import Classifier
 from ..models.fusion.navigation import COMMANDS
 from ..models.registry import BEVDetector, WaypointPlanner
 from ..models.vlm.routes import RouteFollower
+from ..vit.model import ViT
+from ..vit.speed import cpu
 from ..viz.canvas import draw_boxes_2d
 from ..viz.recording import Recording, open_recording
 from ..viz.sheets import detection_sheet
@@ -63,6 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--command", dest="turn", choices=COMMANDS, help="also plan a path for this command")
     parser.add_argument("--limit", type=options.positive, help="stop after this many images or frames")
     parser.add_argument("--rerun", action="store_true", help="for frames: also write a Rerun recording")
+    options.add_speed(parser, None)
+    options.add_engine(parser, None)
     options.add_frame(parser)
     options.add_device(parser)
 
@@ -79,11 +83,12 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             f"{args.checkpoint} follows routes, which predict has none of. Open it with load_model."
         )
     model = model.to(args.device)
+    encoder = _choose_encoder(model, args)
     on_frames = isinstance(model, BEVDetector | WaypointPlanner)
     result: dict[str, Any] = {"version": VERSION} | (
         _on_frames(model, notice, args) if on_frames else _on_images(model, args)
     )
-    write_json(args.output / JSON_NAME, result)
+    write_json(args.output / JSON_NAME, result := result | {"encoder": encoder})
     labelled = [row for row in result.get("images", ()) if "labels" in row]
     for row in labelled:
         print(
@@ -91,11 +96,33 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         )
     for reason in result.get("skipped", ()):
         print(f"Skipped: {reason}")
+    if encoder:
+        print(f"The ViT ran at {encoder}.")
     if notice:
         print(notice)
     has_pictures = result["picture"] if on_frames else not labelled
     print(f"Wrote {args.output / JSON_NAME}{' and the pictures beside it' if has_pictures else ''}.")
     return result
+
+
+def _choose_encoder(model: Any, args: argparse.Namespace) -> str:
+    """Set the ViT's speed and engine, and say what will run."""
+    vits = set_speed(
+        model, args.checkpoint or (DEMO_HEAD if isinstance(model, BEVDetector) else None), args.speed
+    )
+    if not vits and (args.speed or args.engine):
+        raise InputError("--speed and --engine are for a ViT, and this model has none. Leave them out.")
+    for vit in vits:
+        vit.engine = args.engine or vit.engine
+    return "; ".join(_describe(vit) for vit in vits)
+
+
+def _describe(vit: ViT) -> str:
+    text = f"speed={vit.speed!r} in {vit.engine}"
+    if vit.speed == "auto":
+        rounds = vit.norm.weight.is_cpu and cpu.BFLOAT16
+        text += ", which here means " + ("bfloat16; --speed exact gives float32" if rounds else "float32")
+    return text
 
 
 def _check_folder(output: Path) -> None:

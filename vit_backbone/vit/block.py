@@ -11,22 +11,22 @@ from .windows import window_attention
 
 
 class Block(nn.Module):
-    def __init__(self, spec: ViTSpec, index: int, linear_type: type[nn.Linear] = nn.Linear) -> None:
+    def __init__(self, spec: ViTSpec, index: int) -> None:
         super().__init__()
         width = spec.width
-        self.heads = spec.heads
+        self.index, self.heads = index, spec.heads
         self.activation = spec.activation
         self.window = spec.window_of(index)
         self.drop_path = spec.drop_path * (index / (spec.depth - 1) if spec.depth > 1 else 1)
         self.positions = build_positions(spec) if spec.positions_in_blocks else None
         self.norm1 = nn.LayerNorm(width, eps=spec.eps)
-        self.qkv = linear_type(width, 3 * width)
+        self.qkv = nn.Linear(width, 3 * width)
         self.attention_norm = nn.LayerNorm(width, eps=spec.eps) if spec.attention_norm else nn.Identity()
-        self.proj = linear_type(width, width)
+        self.proj = nn.Linear(width, width)
         self.norm2 = nn.LayerNorm(width, eps=spec.eps)
-        self.fc1 = linear_type(width, spec.mlp_width * (2 if spec.activation == "swiglu" else 1))
+        self.fc1 = nn.Linear(width, spec.mlp_width * (2 if spec.activation == "swiglu" else 1))
         self.mlp_norm = nn.LayerNorm(spec.mlp_width, eps=spec.eps) if spec.mlp_norm else nn.Identity()
-        self.fc2 = linear_type(spec.mlp_width, width)
+        self.fc2 = nn.Linear(spec.mlp_width, width)
         self.scale1 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
         self.scale2 = nn.Parameter(torch.full((width,), 0.1)) if spec.layer_scale else None
 

@@ -25,9 +25,7 @@ from .tokens import Tokens, split_tokens
 class Encoder(nn.Module):
     """A pre-norm Vision Transformer. `ViT` adds loading, saving and the speed modes."""
 
-    def __init__(
-        self, spec: ViTSpec, block_type: type[Block] = Block, linear_type: type[nn.Linear] = nn.Linear
-    ) -> None:
+    def __init__(self, spec: ViTSpec, block_type: type[Block] = Block) -> None:
         super().__init__()
         if not isinstance(spec, ViTSpec):
             raise InputError(f"spec must be a ViTSpec, such as ViTSpec.of_size('small'), not {spec!r}.")
@@ -35,15 +33,13 @@ class Encoder(nn.Module):
         self.checkpointing = False
         self.frozen_blocks = 0
         self.stem = None if spec.stem == "patch" else ResNetStem(spec.stem, spec.patch)
-        self.patch_embed = linear_type(
-            3 * spec.patch**2 if self.stem is None else self.stem.width, spec.width
-        )
+        self.patch_embed = nn.Linear(3 * spec.patch**2 if self.stem is None else self.stem.width, spec.width)
         self.prefix = (
             nn.Parameter(0.02 * torch.randn(spec.prefix_length, spec.width)) if spec.prefix_length else None
         )
         self.positions = None if spec.positions_in_blocks else build_positions(spec)
         self.input_norm = nn.LayerNorm(spec.width, eps=spec.eps) if spec.input_norm else nn.Identity()
-        self.blocks = nn.ModuleList(block_type(spec, index, linear_type) for index in range(spec.depth))
+        self.blocks = nn.ModuleList(block_type(spec, index) for index in range(spec.depth))
         self.norm = nn.LayerNorm(spec.width, eps=spec.eps)
         for module in self.modules():
             if isinstance(module, nn.Linear):

@@ -1,7 +1,7 @@
 """The ViT that users build: the plain encoder, with the speed modes, loading and saving."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ from torch import Tensor
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 from ..tensors import is_capturing
+from .context import AttentionContext
 from .encoder import Encoder
 from .lora import LoRA, add_adapters, fold_adapters
 from .spec import ViTSpec
 from .speed import bfloat16, int8
-from .speed.block import FastBlock
+from .speed.block import FastBlock, is_cpu_inference
 from .speed.encode import encode
-from .speed.linear import QuickLinear
+from .speed.linear import quick_layers
 from .speed.modes import EXACT, Speed, parse_speed
 from .speed.openvino import engine as openvino
 from .tokens import Tokens
@@ -44,13 +45,13 @@ class ViT(Encoder):
     """
 
     def __init__(self, spec: ViTSpec) -> None:
-        super().__init__(spec, FastBlock, QuickLinear)
+        super().__init__(spec, FastBlock)
         self.speed, self.engine = "exact", "torch"
         self._lora_scale: float | None = None  # while it has adapters
 
     @property
     def speed(self) -> str | float | Speed:
-        """One of "exact", "near", "fast", the share of tokens to keep, or their number for each sample."""
+        """One of "exact", "auto", "near", "fast", the share of tokens to keep, or their number a sample."""
         return self._speed_setting
 
     @speed.setter
@@ -85,9 +86,9 @@ class ViT(Encoder):
         if torch.is_grad_enabled() and not is_capturing():
             self._weights_may_change()  # a fused optimiser may step next, and it leaves no trace
         in_openvino = self.engine == "openvino" and openvino.runs_now(self, images, extra)
-        rounds = self.shortcuts.bfloat16 and not in_openvino
-        with bfloat16.where_quicker(self.norm.weight) if rounds else nullcontext():
-            if self.shortcuts.keeps_grid and not in_openvino:
+        speed = self.shortcuts
+        with nullcontext() if in_openvino else self._precision():
+            if speed.keeps_grid and not in_openvino:
                 return super().forward(
                     images,
                     blocks,
@@ -101,9 +102,24 @@ class ViT(Encoder):
                     "image_grids needs speed='exact' or 'near', and engine='torch'. "
                     "Otherwise, encode each size on its own."
                 )
-            return encode(self, self.shortcuts, images, blocks, extra, extra_block, extra_mask, in_openvino)
+            return encode(self, speed, images, blocks, extra, extra_block, extra_mask, in_openvino)
 
     forward.__doc__ = Encoder.forward.__doc__
+
+    def _precision(self) -> AbstractContextManager:
+        """Under torch, int8 saves nothing beside bfloat16, so a CPU that has that uses it instead."""
+        speed, weight = self.shortcuts, self.norm.weight
+        infers = is_cpu_inference(self, weight) and weight.dtype == torch.float32
+        if infers and speed.int8 and not bfloat16.is_native(weight.device):
+            return int8.allowed()
+        rounds = speed.bfloat16 or (infers and (speed.cpu_bfloat16 or speed.int8))
+        return bfloat16.where_quicker(weight) if rounds else nullcontext()
+
+    def embed(self, images: Tensor, image_grids: Tensor | None = None) -> tuple[Tensor, AttentionContext]:
+        with quick_layers(self.norm.weight):
+            return super().embed(images, image_grids)
+
+    embed.__doc__ = Encoder.embed.__doc__
 
     def _weights_may_change(self) -> None:
         int8.forget(self)
@@ -172,7 +188,7 @@ class ViT(Encoder):
             source: A name on the Hugging Face hub, a folder or a file.
             family: For a file that does not describe itself: "vit", "dinov2", "clip" and so on.
             prefix: For a file with several ViTs, the keys and the start of the names that lead to one.
-            speed: "exact", "near", "fast", the share of tokens to keep, or their number for each sample.
+            speed: "exact", "auto", "near", "fast", the share of tokens to keep, or their number a sample.
             engine: What runs the blocks in inference: "torch", or "openvino" on a CPU.
             revision: A hub model's branch, tag or commit. "OWNER/MODEL@REVISION" means the same.
             **changes: Fields of the spec to replace, such as `drop_path=0.1` or `window=14`.

@@ -74,7 +74,7 @@ def converted(build: ModuleBuilder, images: Tensor) -> Any:
 
 
 def quantised(build: ModuleBuilder, photographs: Tensor, is_transformer: bool) -> GraphBuilder:
-    """NNCF's int8, calibrated on the photographs. SmoothQuant at 0.5 halves the error of its default, 0.95."""
+    """NNCF's int8, calibrated on the photographs. SmoothQuant at 0.5 errs half as much as by default."""
 
     @functools.cache
     def graph(images: Tensor) -> Any:

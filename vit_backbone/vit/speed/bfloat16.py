@@ -3,9 +3,10 @@
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from ...tensors import concatenate, is_capturing
+from ...tensors import is_capturing
 from . import cpu
 
 _SCORES = 2**20  # computed at once, so that they stay in the cache
@@ -37,12 +38,14 @@ def suits_products(q: Tensor) -> bool:
     )
 
 
-def attention_by_products(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """As `scaled_dot_product_attention`, for [batch, heads, tokens, width]."""
+def attention_by_products(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `scaled_dot_product_attention`, for [batch, heads, tokens, width] and a `bias` [batch, keys]."""
     # Softmax ignores what all keys share. Without it the scores are small, and lose less in rounding.
-    keys = k - k.mean(2, keepdim=True)
-    rows, heads = max(_SCORES // k.shape[2], 64), []
-    for query, key, value in zip(*(x.flatten(0, 1).contiguous() for x in (q * q.shape[3] ** -0.5, keys, v))):
-        pieces = query.chunk(-(-len(query) // rows))
-        heads.append(concatenate([(piece @ key.T).softmax(-1) @ value for piece in pieces], 0))
-    return torch.stack(heads).view(q.shape)
+    inputs = (x.contiguous() for x in (q * q.shape[3] ** -0.5, k - k.mean(2, keepdim=True), v))
+    biases = [None] * len(q) if bias is None else bias.to(q.dtype).expand(len(q), -1)
+    rows, outputs = max(_SCORES // k.shape[2], 64), []
+    for *heads, own_bias in zip(*inputs, biases):
+        for query, key, value in zip(*heads):
+            pieces = query.chunk(-(-len(query) // rows))
+            outputs += [F.linear(piece, key, own_bias).softmax(-1) @ value for piece in pieces]
+    return torch.cat(outputs).view(q.shape)

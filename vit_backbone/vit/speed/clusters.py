@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...tensors import full_precision
+from .linear import quick_linear
 
 _ROWS = 1024  # distances are computed for this many tokens at once, so that memory stays linear
 
@@ -35,17 +36,19 @@ def match(features: Tensor, sizes: Tensor, seeds: int) -> Matches:
     chosen, others = order[:seeds].sort().values, order[seeds:]
     with full_precision(features.device):
         features = features.float()
-        lengths, targets = features.square().sum(-1), features.index_select(1, chosen)
-        found = [
-            torch.baddbmm(lengths[:, None, chosen], features.index_select(1, rows), targets.mT, alpha=-2).min(
-                -1
-            )
-            for rows in others.split(_ROWS)
-        ]
+        lengths, targets = features.square().sum(-1), -2 * features.index_select(1, chosen)
+        pieces = (features.index_select(1, rows) for rows in others.split(_ROWS))
+        found = [_products(piece, targets, lengths[:, chosen]).min(-1) for piece in pieces]
     distance, nearest = (torch.cat(column, 1) for column in zip(*found))
     size, seed_size = sizes[:, others], sizes[:, chosen].gather(1, nearest)
     return Matches(
         chosen, others, nearest, (distance + lengths[:, others]) * size * seed_size / (size + seed_size)
+    )
+
+
+def _products(x: Tensor, targets: Tensor, bias: Tensor) -> Tensor:
+    return (
+        quick_linear(x, targets[0], bias[0]) if len(x) == 1 else torch.baddbmm(bias[:, None], x, targets.mT)
     )
 
 

@@ -20,19 +20,24 @@ class Speed:
     int8: bool = False
     taper: float = 0.0  # a large image is more redundant: see `for_image`
     bfloat16: bool = False  # torch multiplies in it where the device can
+    cpu_bfloat16: bool = False  # likewise, but only in inference on a CPU
 
     @property
     def keeps_grid(self) -> bool:
         """Whether at most the precision differs from the exact model's, so that no image affects another."""
-        return self.tokens == 1 and not (self.keys or self.int8 or self.taper)
+        return self.tokens == 1 and not (self.keys or self.taper)
 
-    def for_image(self, patches: int) -> "Speed":
+    def for_image(self, patches: int, bfloat16_cpu: bool = False) -> "Speed":
         """The setting for images of `patches` each. Past 448 x 798, tokens and keys fall with size."""
-        if not self.taper or patches <= _USUAL_PATCHES:
+        if not self.taper:
             return self
-        share = (_USUAL_PATCHES / patches) ** as_constant(self.taper)
-        keys = tuple([k * share**0.6 for k in self.keys])
-        return Speed(self.tokens * share, self.merge_at, keys, self.int8, bfloat16=self.bfloat16)
+        share = min(_USUAL_PATCHES / patches, 1) ** as_constant(self.taper)
+        tokens, keys = self.tokens * share, tuple([k * share**0.6 for k in self.keys])
+        if (
+            bfloat16_cpu and patches <= 2 * _USUAL_PATCHES
+        ):  # dense attention is as quick, so merge more instead
+            tokens, keys = tokens * (0.8 if patches >= _USUAL_PATCHES else 1), ()
+        return Speed(tokens, self.merge_at, keys, self.int8, bfloat16=self.bfloat16)
 
     def shares(self, patches: int, depth: int) -> dict[int, float]:
         """The share of a sample's `patches` that is left from each merging block on."""
@@ -45,10 +50,11 @@ class Speed:
 
 
 EXACT = Speed()
+AUTO = Speed(cpu_bfloat16=True)
 NEAR = Speed(bfloat16=True)
 # The second quarter suffers most from sparse attention, and the first half from merging.
 FAST = Speed(tokens=0.5, merge_at=(0.5, 0.75), keys=(7, 20, 12, 10), int8=True, taper=0.25)
-NAMED_SPEEDS = {"exact": EXACT, "near": NEAR, "fast": FAST}
+NAMED_SPEEDS = {"exact": EXACT, "auto": AUTO, "near": NEAR, "fast": FAST}
 
 
 def bound_to_grid(spec: ViTSpec) -> str:
@@ -70,7 +76,7 @@ def parse_speed(value: str | float | Speed, spec: ViTSpec) -> Speed:
         speed = Speed(tokens=float(value))
     else:
         raise InputError(
-            "speed must be 'exact', 'near', 'fast', the share of tokens to keep, such as 0.5, "
+            "speed must be 'exact', 'auto', 'near', 'fast', the share of tokens to keep, such as 0.5, "
             f"or a whole number of tokens for each sample, not {value!r}."
         )
     if not speed.keeps_grid and (bound := bound_to_grid(spec)):

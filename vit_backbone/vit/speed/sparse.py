@@ -12,6 +12,7 @@ from ...internals import as_constant
 from ...tensors import concatenate
 from ..context import AttentionContext
 from ..spec import Grid
+from .bfloat16 import attention_by_products, suits_products
 from .clusters import average, match, take, total
 
 _TILE = 192  # queries, at least: below this, torch's CPU kernel is a fifth slower
@@ -99,9 +100,11 @@ def sparse_attention(q: Tensor, k: Tensor, v: Tensor, context: SparseContext) ->
         keys, values = (
             take(table, tile_reads).flatten(0, 1).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
         )
-        out = F.scaled_dot_product_attention(
-            tile_queries.flatten(0, 1).transpose(1, 2), keys, values, tile_bias.flatten(0, 1)[:, None, None]
-        )
+        own, own_bias = tile_queries.flatten(0, 1).transpose(1, 2), tile_bias.flatten(0, 1)
+        if suits_products(own):
+            out = attention_by_products(own, keys, values, own_bias)
+        else:
+            out = F.scaled_dot_product_attention(own, keys, values, own_bias[:, None, None])
         outputs.append(out.transpose(1, 2).reshape(batch, -1, heads * out.shape[-1]))
     patches = take(concatenate(outputs, 1), tiles.slots).unflatten(-1, (heads, -1))
     if prefix:

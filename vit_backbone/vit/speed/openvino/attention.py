@@ -42,7 +42,7 @@ def _tile_inputs(context: SparseContext, tiles: Tiles, length: int) -> dict[str,
         "slots": torch.cat([torch.arange(prefix), prefix + tiles.slots[0]]),
         "always_read": always_read,
         "patch_bias": F.pad(sizes.log(), (prefix, 0), value=HIDDEN),
-        "exact": torch.tensor(prefix + tiles.exact),
+        "exact": torch.zeros(prefix + tiles.exact),  # only its length counts, so that fixed shapes stay fixed
         "groups": F.pad(groups, (prefix, 0)),
         "minus_sizes": F.pad(-sizes, (prefix, 0)).int(),
         "totals": totals.int().expand(len(queries), -1),
@@ -53,7 +53,7 @@ def _tile_inputs(context: SparseContext, tiles: Tiles, length: int) -> dict[str,
 
 
 def attend(q: Node, k: Node, v: Node, heads: int, width: int, inputs: Inputs, bfloat16: bool) -> Node:
-    """Queries, keys and values [1, tokens, width] to the same shape. The queries are already scaled."""
+    """Queries, keys and values [1, tokens, width] to the same shape."""
     q, k, v = (op.reshape(x, integers(1, -1, heads, width // heads), False) for x in (q, k, v))
     if "cos" in inputs:
         q, k = _rotate(q, inputs), _rotate(k, inputs)
@@ -67,10 +67,14 @@ def _swap_heads_and_tokens(x: Node) -> Node:
     return op.transpose(x, integers(0, 2, 1, 3))
 
 
+def _scale(x: Node) -> Node:
+    return number(x.get_output_partial_shape(0)[3].get_length() ** -0.5)
+
+
 def _attention(q: Node, k: Node, v: Node, bias: Node | None) -> Node:
     """For [batch, tokens, heads, head width]."""
     by_head, mask = map(_swap_heads_and_tokens, (q, k, v)), number(0) if bias is None else bias
-    return _swap_heads_and_tokens(op.scaled_dot_product_attention(*by_head, mask, number(1)))
+    return _swap_heads_and_tokens(op.scaled_dot_product_attention(*by_head, mask, _scale(q)))
 
 
 def _rotate(x: Node, inputs: Inputs) -> Node:
@@ -106,9 +110,17 @@ def _sparse(q: Node, k: Node, v: Node, heads: int, width: int, inputs: Inputs) -
 def _exact_keys(queries: Node, k: Node, inputs: Inputs) -> Node:
     """[tiles, exact]: the prefix, a tile's own tokens, and those that its mean query attends to most."""
     means = op.transpose(op.reduce_mean(queries, integers(1)), integers(1, 0, 2))
-    scores = op.matmul(means, op.squeeze(_swap_heads_and_tokens(k), integers(0)), False, True)
+    scores = op.matmul(
+        op.multiply(means, _scale(k)), op.squeeze(_swap_heads_and_tokens(k), integers(0)), False, True
+    )
     weights = op.reduce_sum(op.softmax(op.add(scores, inputs["patch_bias"]), 2), integers(0))
-    return op.topk(op.add(weights, inputs["always_read"]), inputs["exact"], 1, "max", "none").output(1)
+    return op.topk(
+        op.add(weights, inputs["always_read"]),
+        op.squeeze(op.shape_of(inputs["exact"]), _FIRST),
+        1,
+        "max",
+        "none",
+    ).output(1)
 
 
 def _bias_of_reads(exact: Node, inputs: Inputs) -> Node:

@@ -20,12 +20,12 @@ from ...encoder import Encoder
 from ...spec import ViTSpec
 from .. import cpu, int8
 from ..block import FastBlock
-from ..linear import QuickLinear
 from ..merging import MergedImages
 from ..modes import EXACT, Speed, bound_to_grid
 
 ENGINES = ("torch", "openvino")
-_KNOWN_MODULES = (nn.ModuleList, FastBlock, QuickLinear, nn.LayerNorm, nn.Identity)
+_SHAPES = 4  # graphs kept for a range of blocks: each holds a copy of their weights
+_KNOWN_MODULES = (nn.ModuleList, FastBlock, nn.Linear, nn.LayerNorm, nn.Identity)
 
 
 @dataclass
@@ -120,24 +120,38 @@ def compile_graph(graph: Any, bfloat16: bool, streams: int) -> Any:
 
 
 @torch.no_grad()
-def run_blocks(vit: Encoder, speed: Speed, parts: Sequence[MergedImages], start: int, stop: int) -> None:
-    """Take each part, which is one image, through the blocks from `start` up to, but without, `stop`."""
+def run_blocks(
+    vit: Encoder, speed: Speed, parts: Sequence[MergedImages], start: int, stop: int, is_rig: bool
+) -> None:
+    """Take each part, which is one image, through the blocks from `start` up to, but without, `stop`.
+
+    A rig's images keep their size from call to call, so they get graphs of fixed shapes, which are quicker.
+    """
     from .attention import attention_inputs
     from .graph import build_graph
 
-    graphs, threads, requests = _graphs_of(vit), torch.get_num_threads(), []
+    graphs, threads, requests, used = _graphs_of(vit), torch.get_num_threads(), [], set()
     bfloat16, streams = cpu.BFLOAT16 and speed != EXACT, math.gcd(len(parts), threads)
     for part in parts:
         inputs = {"tokens": part.x} | attention_inputs(part.context, part.x.shape[1])
-        key = (start, stop, tuple(inputs), speed.int8, bfloat16, threads, streams)
+        shapes = tuple(x.shape for x in inputs.values()) if is_rig and part.token_of_patch is None else ()
+        used.add(key := (start, stop, tuple(inputs), shapes, speed.int8, bfloat16, threads, streams))
         if key not in graphs:
-            samples = int8.sample_inputs(vit, start, stop) if speed.int8 and int8.levels() else {}
-            graph = build_graph(cast(list[Block], list(vit.blocks)[start:stop]), inputs, samples, bfloat16)
+            blocks, in_int8 = (
+                cast(list[Block], list(vit.blocks)[start:stop]),
+                speed.int8 and int8.levels() > 0,
+            )
+            graph = build_graph(blocks, inputs, bool(shapes), in_int8, bfloat16)
             graphs[key] = compile_graph(graph, bfloat16, streams)
         requests.append((graphs[key].create_infer_request(), inputs))
     # Making a request waits for a busy stream, and leaves the others idle. So all are made first.
     for request, inputs in requests:
         request.start_async({name: x.contiguous().numpy() for name, x in inputs.items()}, share_inputs=True)
-    for part, (request, _) in zip(parts, requests):
+    for part in parts:
+        request = requests.pop(0)[0]
         request.wait()
         part.x = torch.tensor(request.get_output_tensor().data)
+    for key in used if stop - start < vit.spec.depth else ():
+        graphs[key].release_memory()  # or each range of blocks would keep working memory of its own
+    for key in [key for key in graphs if key[:2] == (start, stop)][:-_SHAPES]:
+        del graphs[key]
