@@ -98,11 +98,9 @@ def test_scenes_then_predict_with_the_shipped_head(cli):
         and Path(result["picture"]).suffix == ".png"
     )
     assert json.loads(Path("predictions/predictions.json").read_text()) == result
-    exact = cli("predict", "set", "--frame", 1, "--speed", "exact")
-    assert (
-        result["encoder"].startswith("speed='auto' in torch") and exact["encoder"] == "speed='exact' in torch"
-    )
-    best, wanted = (max(run["frames"][0]["boxes"], key=lambda box: box["score"]) for run in (result, exact))
+    quick = cli("predict", "set", "--frame", 1, "--speed", "auto")
+    assert result["encoder"] == "speed='exact' in torch" and "which here means" in quick["encoder"]
+    best, wanted = (max(run["frames"][0]["boxes"], key=lambda box: box["score"]) for run in (quick, result))
     assert best["score"] == pytest.approx(wanted["score"], abs=0.02)
 
 

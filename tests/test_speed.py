@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame
+from vit_backbone import InputError, MultiCameraEncoder, ViT, load_frame, load_model
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.models.backbones.features import ViTFeatures
 from vit_backbone.models.backbones.frozen import FrozenBackbone
@@ -128,6 +128,12 @@ def test_auto_rounds_only_in_inference_on_a_cpu_with_bfloat16(monkeypatch):
         and not torch.allclose(out, wanted, atol=1e-4)
     )
     torch.testing.assert_close(vit(images).patches, wanted)
+
+
+def test_the_shipped_head_is_quick_unless_told_otherwise():
+    for asked, wanted in ((None, "auto"), ("exact", "exact")):
+        model = load_model("real_vit-s", speed=asked)
+        assert {part.speed for part in model.modules() if isinstance(part, ViT)} == {wanted}
 
 
 def test_a_hybrid_normalises_over_the_whole_batch():

@@ -1,5 +1,6 @@
 """Opening a trained model from Python."""
 
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -19,7 +20,7 @@ def load_model(path: PathLike, config: PathLike | None = None, speed: str | floa
         path: A head file, or a training run's checkpoint.
         config: The config in the checkpoint's work folder. A 2D detector needs it, and so does a model with a
             part that is not registered yet. A config is a program, so none is run unless it is named here.
-        speed: As for `ViT.speed`. By default a checkpoint keeps its own, and a head file gets "auto".
+        speed: As for `ViT.speed`. By default a model keeps its own, and the head real_vit-s gets "auto".
     """
     model = load_with_notice(path, config)[0]
     set_speed(model, path, speed)
@@ -27,13 +28,16 @@ def load_model(path: PathLike, config: PathLike | None = None, speed: str | floa
 
 
 def set_speed(model: Any, path: PathLike | None, speed: str | float | None) -> list[ViT]:
-    """Give `speed`, or the default for the file at `path`, to the model's ViTs. Returns them."""
-    from .formats.heads import is_head_file
+    """Give `speed`, or the default for the file at `path`, to the model's ViTs. Returns them.
+
+    Only for the shipped head is it known that bfloat16 changes no score. Users' files keep their numbers.
+    """
+    from .formats.heads import REAL_HEAD
 
     module = model if isinstance(model, nn.Module) else model.model  # a 2D detector wraps one
     vits = [part for part in module.modules() if isinstance(part, ViT)]
     for vit in vits:
-        if speed is not None or (vit.speed == "exact" and is_head_file(path)):
+        if speed is not None or (vit.speed == "exact" and Path(path or "").stem == REAL_HEAD):
             vit.speed = "auto" if speed is None else speed
     return vits
 

@@ -51,7 +51,7 @@ def _speed(text: str) -> str | float:
 
 
 def add_speed(parser: argparse.ArgumentParser, default: str | None = "exact") -> None:
-    usual = default or "auto for a head file, else the model's own"
+    usual = default or "auto for real_vit-s, else the model's own"
     text = f"exact, auto, near, fast, or the share or number of tokens to keep ({usual})"
     parser.add_argument("--speed", type=_speed, default=default, help=text)
 

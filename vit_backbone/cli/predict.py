@@ -20,7 +20,7 @@ from ..datasets.images import BOXES_SUFFIX, READ_SUFFIXES, find_images, read_ima
 from ..datasets.sources import holds_frames
 from ..errors import InputError
 from ..files import write_json
-from ..formats.heads import DEMO_HEAD, DEMO_PLANNER, load_head
+from ..formats.heads import DEMO_PLANNER, load_head
 from ..formats.outputs import check_output
 from ..formats.token_folder import is_token_folder, open_source
 from ..geometry.boxes import Boxes
@@ -107,9 +107,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def _choose_encoder(model: Any, args: argparse.Namespace) -> str:
     """Set the ViT's speed and engine, and say what will run."""
-    vits = set_speed(
-        model, args.checkpoint or (DEMO_HEAD if isinstance(model, BEVDetector) else None), args.speed
-    )
+    vits = set_speed(model, args.checkpoint, args.speed)
     if not vits and (args.speed or args.engine):
         raise InputError("--speed and --engine are for a ViT, and this model has none. Leave them out.")
     for vit in vits:
