@@ -129,7 +129,7 @@ def test_the_shipped_head_gives_predicts_boxes_on_a_real_frame(data, cli):
         }
     Path("rig.json").write_text(json.dumps({"version": 3, "cameras": cameras}))
     head = ["rig.json", "--checkpoint", Path(__file__).parents[1] / "heads/real_vit-s.safetensors"]
-    predicted, report = cli("predict", *head), cli("export", *head)
+    predicted, report = cli("predict", *head, "--speed", "exact"), cli("export", *head)
     assert report["boxes"] == 20 and not report["tensorrt_obstacles"]
     session = onnxruntime.InferenceSession("model.onnx")
     about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
