@@ -89,7 +89,7 @@ def test_bench_of_training_without_the_peers(cli, monkeypatch):
     assert set(run["results"]) == {"exact", "windows"} and "pip install" in run["skipped"]["timm"]
 
 
-def test_scenes_then_predict_with_the_shipped_head(cli):
+def test_scenes_then_predict_with_the_shipped_head(cli, monkeypatch):
     cli("scenes", "-o", "set", "--train", 0, "--val", 1, "--frames", 2)
     result = cli("predict", "set", "--frame", 1)
     assert (
@@ -99,7 +99,9 @@ def test_scenes_then_predict_with_the_shipped_head(cli):
     )
     assert json.loads(Path("predictions/predictions.json").read_text()) == result
     quick = cli("predict", "set", "--frame", 1, "--speed", "auto")
-    assert result["encoder"] == "speed='exact' in torch" and "which here means" in quick["encoder"]
+    assert result["encoder"] == "speed='exact' in torch" and "'auto' in torch, which" in quick["encoder"]
+    monkeypatch.setattr("vit_backbone.cli.predict._REPAYS_COMPILING", 2)
+    assert "'auto' in openvino" in cli("predict", "set", "--speed", "auto")["encoder"]
     best, wanted = (max(run["frames"][0]["boxes"], key=lambda box: box["score"]) for run in (quick, result))
     assert best["score"] == pytest.approx(wanted["score"], abs=0.02)
 

@@ -11,6 +11,7 @@ _MARKERS = {
     "openvino-near": "o",
     "fast": "*",
     "openvino-fast": "P",
+    "nncf-throughput-transformers": "X",
     "half-tokens": "D",
     "image-0.8": "v",
     "image-0.6": "^",
@@ -35,12 +36,12 @@ if __name__ == "__main__":
                     markersize=10,
                     label=name,
                 )
-        if resnets := [row["speedup"] for name, row in rows.items() if name.endswith("resnet50")]:
-            axes.axvline(max(resnets), color="grey", label="ResNet-50 at its best")
+        if resnets := [
+            row["speedup"] for name, row in rows.items() if name.endswith("resnet50") and "nncf" not in name
+        ]:
+            axes.axvline(max(resnets), color="grey", label="ResNet-50 in floats, at its best")
         axes.axhline(0.95, color="grey", linestyle=":")
-        axes.set(
-            title="{0} x {2} x {3}".format(*run["shape"]), xlabel="speed-up over the quickest stock model"
-        )
+        axes.set(title="{0} x {2} x {3}".format(*run["shape"]), xlabel="speed-up over the stock model")
         axes.margins(0.1)
     panels[0].set_ylabel("mean cosine to exact")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2 * len(runs))

@@ -57,7 +57,7 @@ def add_speed(parser: argparse.ArgumentParser, default: str | None = "exact") ->
 
 
 def add_engine(parser: argparse.ArgumentParser, default: str | None = "torch") -> None:
-    text = f"what runs the ViT ({default or 'the one in its config'})"
+    text = f"what runs the ViT ({default or 'its own; openvino for 8 frames or more at auto'})"
     parser.add_argument("--engine", choices=ENGINES, default=default, help=text)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from ..models.registry import BEVDetector, WaypointPlanner
 from ..models.vlm.routes import RouteFollower
 from ..vit.model import ViT
 from ..vit.speed import cpu
+from ..vit.speed.modes import bound_to_grid
 from ..viz.canvas import draw_boxes_2d
 from ..viz.recording import Recording, open_recording
 from ..viz.sheets import detection_sheet
@@ -41,6 +43,7 @@ from . import options
 
 VERSION = 1
 JSON_NAME = "predictions.json"
+_REPAYS_COMPILING = 8  # frames, from which OpenVINO is the quicker engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,12 +86,17 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             f"{args.checkpoint} follows routes, which predict has none of. Open it with load_model."
         )
     model = model.to(args.device)
-    encoder = _choose_encoder(model, args)
+    vits = set_speed(model, args.checkpoint, args.speed)
+    if not vits and (args.speed or args.engine):
+        raise InputError("--speed and --engine are for a ViT, and this model has none. Leave them out.")
+    for vit in vits:
+        vit.engine = args.engine or vit.engine
     on_frames = isinstance(model, BEVDetector | WaypointPlanner)
     result: dict[str, Any] = {"version": VERSION} | (
-        _on_frames(model, notice, args) if on_frames else _on_images(model, args)
+        _on_frames(model, vits, notice, args) if on_frames else _on_images(model, args)
     )
-    write_json(args.output / JSON_NAME, result := result | {"encoder": encoder})
+    result["encoder"] = encoder = "; ".join(map(_describe, vits))
+    write_json(args.output / JSON_NAME, result)
     labelled = [row for row in result.get("images", ()) if "labels" in row]
     for row in labelled:
         print(
@@ -105,20 +113,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     return result
 
 
-def _choose_encoder(model: Any, args: argparse.Namespace) -> str:
-    """Set the ViT's speed and engine, and say what will run."""
-    vits = set_speed(model, args.checkpoint, args.speed)
-    if not vits and (args.speed or args.engine):
-        raise InputError("--speed and --engine are for a ViT, and this model has none. Leave them out.")
-    for vit in vits:
-        vit.engine = args.engine or vit.engine
-    return "; ".join(_describe(vit) for vit in vits)
-
-
 def _describe(vit: ViT) -> str:
     text = f"speed={vit.speed!r} in {vit.engine}"
     if vit.speed == "auto":
-        rounds = vit.norm.weight.is_cpu and cpu.BFLOAT16
+        rounds = vit.norm.weight.device.type == "cpu" and cpu.BFLOAT16
         text += ", which here means " + ("bfloat16; --speed exact gives float32" if rounds else "float32")
     return text
 
@@ -204,12 +202,16 @@ def _run_on(describe: Callable[[np.ndarray, Path], dict], rgb: np.ndarray, path:
         ) from error
 
 
-def _on_frames(model: Any, notice: str, args: argparse.Namespace) -> dict[str, Any]:
+def _on_frames(model: Any, vits: list[ViT], notice: str, args: argparse.Namespace) -> dict[str, Any]:
     """Boxes from a BEV model, a path from a planner, or both from the demo's. Several frames give a video."""
     records = open_source(args.path, args.split, args.box_layout)
     chosen = range(len(records))[args.frame :][: args.limit or (None if args.frame is None else 1)]
     if not chosen:
         raise InputError(f"{args.path} has {len(records)} frames, so there is no frame {args.frame}.")
+    if len(chosen) >= _REPAYS_COMPILING and args.device == "cpu" and find_spec("openvino"):
+        for vit in vits:
+            if vit.speed == "auto" and not (args.engine or bound_to_grid(vit.spec)):
+                vit.engine = "openvino"
     picture = args.output / ("predictions.png" if len(chosen) == 1 else "predictions.mp4")
     check_output(picture, picture.suffix, args.path, (), args.box_layout)
     stream, frames = model.stream() if isinstance(model, BEVDetector) else None, []

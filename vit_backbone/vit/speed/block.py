@@ -16,7 +16,7 @@ _MLP_ROWS = 2048  # tokens that go through the MLP at once: smaller pieces make 
 
 
 def is_cpu_inference(module: nn.Module, x: Tensor) -> bool:
-    return x.is_cpu and not (is_capturing() or torch.is_grad_enabled() or module.training)
+    return x.device.type == "cpu" and not (is_capturing() or torch.is_grad_enabled() or module.training)
 
 
 class FastBlock(Block):

@@ -71,7 +71,7 @@ def encode(
 
 def _embed_in_parts(vit: Encoder, images: Tensor) -> list[MergedImages]:
     """On a CPU each image is a part, so that it can keep its own number of tokens. Elsewhere all are one."""
-    alone, images = images.is_cpu and not is_capturing(), images.flatten(0, -4)
+    alone, images = images.device.type == "cpu" and not is_capturing(), images.flatten(0, -4)
     together = vit.embed(images) if vit.training or not alone else None  # a hybrid's stem has batch norm
     parts = []
     for span in [slice(index, index + 1) for index in range(len(images))] if alone else [slice(None)]:

@@ -24,7 +24,7 @@ def quick_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """
     if is_capturing() or not (
         PREFER_ONEDNN
-        and x.is_cpu
+        and x.device.type == "cpu"
         and type(weight) in (nn.Parameter, Tensor)
         and x.dtype == weight.dtype == torch.float32
         and x.shape[-1:] == weight.shape[1:]
@@ -49,7 +49,11 @@ def quick_layers(x: Tensor, in_int8: nn.Module | None = None) -> AbstractContext
 
     The layers are still called as modules, so their hooks and whatever wraps them keep working.
     """
-    if is_capturing() or cpu_autocast_enabled() or not (x.is_cpu and (in_int8 or PREFER_ONEDNN)):
+    if (
+        is_capturing()
+        or cpu_autocast_enabled()
+        or not (x.device.type == "cpu" and (in_int8 or PREFER_ONEDNN))
+    ):
         return nullcontext()
     return _QuickLayers(set(map(id, in_int8.parameters() if in_int8 else ())))
 
