@@ -23,7 +23,7 @@ if __name__ == "__main__":
     parser.add_argument("-o", "--output", default="speed.png")
     args = parser.parse_args()
     runs = [run for path in args.results for run in json.loads(path.read_text())["runs"]]
-    figure = Figure((3.8 * len(runs), 3.8), dpi=100, layout="constrained")
+    figure = Figure((3.8 * len(runs), 4.0), dpi=100, layout="constrained")
     panels = figure.subplots(1, len(runs), sharey=True, squeeze=False)[0]
     for axes, run in zip(panels, runs):
         rows = run["results"]
@@ -44,5 +44,5 @@ if __name__ == "__main__":
         axes.set(title="{0} x {2} x {3}".format(*run["shape"]), xlabel="speed-up over the stock model")
         axes.margins(0.1)
     panels[0].set_ylabel("mean cosine to exact")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2 * len(runs))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(runs) + 1)
     figure.savefig(args.output)
