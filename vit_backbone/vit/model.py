@@ -107,13 +107,11 @@ class ViT(Encoder):
     forward.__doc__ = Encoder.forward.__doc__
 
     def _precision(self) -> AbstractContextManager:
-        """Under torch, int8 saves nothing beside bfloat16, so a CPU that has that uses it instead."""
         speed, weight = self.shortcuts, self.norm.weight
         infers = is_cpu_inference(self, weight) and weight.dtype == torch.float32
-        if infers and speed.int8 and not bfloat16.is_native(weight.device):
-            return int8.allowed()
-        rounds = speed.bfloat16 or (infers and (speed.cpu_bfloat16 or speed.int8))
-        return bfloat16.where_quicker(weight) if rounds else nullcontext()
+        if speed.bfloat16 or (infers and speed.cpu_bfloat16 and bfloat16.is_native(weight.device)):
+            return bfloat16.where_quicker(weight)
+        return int8.allowed() if infers and speed.int8 else nullcontext()
 
     def embed(self, images: Tensor, image_grids: Tensor | None = None) -> tuple[Tensor, AttentionContext]:
         with quick_layers(self.norm.weight):

@@ -12,6 +12,7 @@ from ...geometry.frame import Frame, ImageEdit, pixel_map
 from ...geometry.rig import Size, stack_rigs
 from ...vit.images import fit_image, normalize
 from ...vit.model import ViT
+from ...vit.speed import cpu
 from ...vit.speed.modes import Speed
 from ..backbones.features import ViTFeatures
 from ..cameras.stored import StoredFrame
@@ -116,6 +117,18 @@ class Tower(nn.Module):
 def _use_low_precision(vit: ViT) -> None:
     """The ViT's quickest arithmetic, on every token. Merging tokens would cost the answers."""
     vit.speed = "near" if torch.cuda.is_available() else Speed(int8=True)
+    if vit.speed != "near" and vit.engine == "torch" and cpu.BFLOAT16:
+        for block in vit.blocks:  # between these two layers lies the attention, which int8 leaves in float32
+            block.get_submodule("qkv").register_forward_hook(_output_in_bfloat16)
+            block.get_submodule("proj").register_forward_pre_hook(_input_like_weight)
+
+
+def _output_in_bfloat16(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    return output.bfloat16()
+
+
+def _input_like_weight(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0].to(next(layer.parameters()).dtype)
 
 
 def _as_bytes(image: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ class Speed:
     int8: bool = False
     taper: float = 0.0  # a large image is more redundant: see `for_image`
     bfloat16: bool = False  # torch multiplies in it where the device can
-    cpu_bfloat16: bool = False  # likewise, but only in inference on a CPU
+    cpu_bfloat16: bool = False  # likewise, but only in inference on a CPU, and in place of int8
 
     @property
     def keeps_grid(self) -> bool:
@@ -53,7 +53,7 @@ EXACT = Speed()
 AUTO = Speed(cpu_bfloat16=True)
 NEAR = Speed(bfloat16=True)
 # The second quarter suffers most from sparse attention, and the first half from merging.
-FAST = Speed(tokens=0.5, merge_at=(0.5, 0.75), keys=(7, 20, 12, 10), int8=True, taper=0.25)
+FAST = Speed(tokens=0.5, merge_at=(0.5, 0.75), keys=(7, 20, 12, 10), int8=True, taper=0.25, cpu_bfloat16=True)
 NAMED_SPEEDS = {"exact": EXACT, "auto": AUTO, "near": NEAR, "fast": FAST}
 
 
