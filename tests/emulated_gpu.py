@@ -188,6 +188,7 @@ def answer_for_the_driver():
     answers = {
         "cuda.is_available": True,
         "cuda.is_bf16_supported": True,
+        "cuda.get_device_capability": (8, 0),
         "cuda.device_count": 1,
         "cuda.get_device_name": "emulated GPU",
         "cuda.is_current_stream_capturing": False,

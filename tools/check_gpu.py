@@ -1,7 +1,7 @@
 """Check a GPU: parity with the CPU, mixed precision, short trainings, and a table of speeds.
 
 It needs no network: the weights are random and the data is generated, so its losses say only that
-training works. Exits with 1 if a check fails or lacks a package.
+training works. Only `--vlm` may download. Exits with 1 if a check fails or lacks a package.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vit_backbone import BEVDetector, ViT, ViTSpec, WaypointPlanner
+from vit_backbone import BEVDetector, CameraVLM, ViT, ViTSpec, WaypointPlanner
 from vit_backbone.datasets.scenes.capture import Scene
 from vit_backbone.engine import running
 from vit_backbone.engine.configs import load_config
@@ -62,12 +62,17 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
         partial(BEVDetector, image_size=(56, 112), dim=32, reach=16, cell=1),
     )
     variants: dict[str, Any] = {
-        "Lift-Splat": {"view": {"type": "LiftSplat"}},
-        "cross-attention": {"view": {"type": "BEVCrossAttention", "temporal": True}},
+        "Lift-Splat": {"view": {"type": "LiftSplat", "objects": None}},
+        "cross-attention": {"view": {"type": "BEVCrossAttention", "objects": None, "temporal": True}},
     }
     heads = [{"type": name} for name in ("CentreHead", "QueryHead", "VehicleMapHead")]
-    headed = small(("car",), copy.deepcopy(vit), head=heads).eval().to(device)
-    lifting = small(("car",), copy.deepcopy(vit), head={"type": "ImageHead"}).eval().to(device)
+    headed = small(("car",), copy.deepcopy(vit), head=heads, **variants["cross-attention"]).eval().to(device)
+    finding = {  # their maps jump when a box changes its cell, so their losses are compared
+        f"{name} with objects": small(
+            ("car",), copy.deepcopy(vit), view={"type": name, "objects": {"type": "ImageHead"}}
+        )
+        for name in ("LiftSplat", "BEVCrossAttention")
+    }
     planner = WaypointPlanner(copy.deepcopy(vit), image_size=(56, 112), dim=32).eval().to(device)
     models = {name: small(("car",), copy.deepcopy(vit), **parts).eval() for name, parts in variants.items()}
     frames, images = [scene.frame(1), scene.frame(0)], images.to(device)
@@ -75,12 +80,28 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
         bev = headed(frames)
         return {
             **{type(head).__name__: head(bev)[0] for head in headed.heads},  # their logits
-            "ImageHead": lifting.loss(frames)["loss_heat"],  # its map jumps when a box changes its cell
+            **{name: _steady_losses(model.eval().to(device).loss(frames)) for name, model in finding.items()},
             "planner": planner(frames[:1], ["left"], [None]),
             "ViT": vit.to(device)(images).patches,
             "padded maps": torch.cat([level.flatten() for level in backbone.to(device)(images)]),
             **{name: model.to(device)(frames, [frames[1], None]) for name, model in models.items()},
         }
+
+
+def _steady_losses(losses: dict[str, Tensor]) -> Tensor:
+    """Without that of the refiner, which trains on random cells."""
+    return torch.stack([value for name, value in losses.items() if name != "loss_box_image"])
+
+
+def language_model(source: str) -> str:
+    frames, question, errors = [Scene(0, "demo", 0, 1).frame(0).select([0, 1])], "What is ahead?", {}
+    wanted = CameraVLM.from_pretrained(source).logits(frames, question)
+    for speed in ("exact", "near", "fast"):
+        vlm = CameraVLM.from_pretrained(source, speed=speed, streams={"route": 4}).to(GPU)
+        errors[speed] = error(vlm.logits(frames, question), wanted)
+        vlm.answer(frames, question, max_tokens=2)
+        vlm.loss(frames, question, "A road.", streams={"route": torch.ones(1, 2, 4, device=GPU)}).backward()
+    return within(0.1, errors)
 
 
 def agreement(weights: str, dtype: torch.dtype | None, limit: float) -> str:
@@ -165,7 +186,9 @@ def main() -> int:
     parser.add_argument(
         "--quick", action="store_true", help="a tiny ViT, tiny images and few steps; its times mean nothing"
     )
-    quick = parser.parse_args().quick
+    parser.add_argument("--vlm", help="also check CameraVLM, with this SmolVLM folder or hub name")
+    args = parser.parse_args()
+    quick = args.quick
     if not torch.cuda.is_available():
         print("torch finds no GPU. Install a CUDA build of torch and a driver that fits it.", file=sys.stderr)
         return 1
@@ -183,6 +206,7 @@ def main() -> int:
             "float32 against the CPU": partial(agreement, weights, None, 5e-3),
             "float16 against the CPU": partial(agreement, weights, torch.float16, 0.02),
             "bfloat16 against the CPU": partial(agreement, weights, torch.bfloat16, 0.1),
+            **({"CameraVLM against the CPU": partial(language_model, args.vlm)} if args.vlm else {}),
             "detection training": partial(detection_training, weights, folder, quick),
             "BEV training": partial(bev_training, weights, folder, quick),
             "benchmark": partial(benchmark, weights, quick),

@@ -25,10 +25,9 @@ def _class_rows(old: Tensor, old_classes: Sequence[str], fresh: Tensor, classes:
 
 def fit_classes(state: State, old_classes: Sequence[str], model: Any) -> None:
     """In place, give `state` a row for each of a BEV model's classes, by name. New ones keep the model's."""
-    for index, head in enumerate(model.heads):
-        for name, fresh in head.state_dict().items():
-            key, layer = f"heads.{index}.{name}", name.split(".")[-2:][0]
-            by_class = layer in getattr(head, "class_layers", ())
+    for prefix, head in model.named_modules():
+        for name, fresh in head.state_dict().items() if hasattr(head, "class_layers") else ():
+            key, by_class = f"{prefix}.{name}", name.split(".")[-2:][0] in head.class_layers
             if by_class and key in state and state[key].shape[1:] == fresh.shape[1:]:
                 state[key] = _class_rows(state[key], old_classes, fresh, model.classes)
 

@@ -15,8 +15,11 @@ from ..errors import InputError
 from ..files import write_json
 from ..geometry.boxes import Boxes
 from ..models.bev.grid import BEVGrid
+from ..models.bev.records import THRESHOLD
 from ..models.bev.vehicle_head import vehicle_mask
-from .nuscenes import Truth, score
+from .nuscenes import Truth, recall_and_precision, score
+
+_NEAR = 30  # metres, within which recall and precision count
 
 
 def _vehicle_overlap(truth: Truth, world: np.ndarray, found: np.ndarray, grid: BEVGrid) -> tuple[int, int]:
@@ -97,4 +100,6 @@ class BEVMetric(BaseMetric):
             metrics |= {
                 f"{key}_{name}": value for key, value in scores.per_class[name].items() if key in keys
             }
+            shares = recall_and_precision(truths, found, name, THRESHOLD, _NEAR)
+            metrics[f"recall_{name}"], metrics[f"precision_{name}"] = shares
         return metrics | of_map

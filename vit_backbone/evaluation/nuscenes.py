@@ -108,6 +108,20 @@ def score(
     return Scores(per_class, tuple(present))
 
 
+def recall_and_precision(
+    truths: Sequence[Truth], found: Sequence[Boxes], name: str, lowest_score: float, reach: float
+) -> tuple[float, float]:
+    """Of one class within `reach` metres, where a box must lie within 2 m. With nothing to count, each is 0."""
+    hits = real = reported = 0
+    for truth, boxes in zip(truths, found, strict=True):
+        wanted, boxes = (_scored(x, truth, reach) for x in (truth.boxes, boxes[boxes.scores >= lowest_score]))
+        wanted, boxes = wanted[wanted.labels == name], boxes[boxes.labels == name]
+        hit = _match(wanted, boxes, _ERROR_THRESHOLD) >= 0
+        hits, real = hits + hit.sum(), real + len(wanted)
+        reported += (hit | (_distances_to_ignored(boxes, truth) >= _ERROR_THRESHOLD)).sum()
+    return float(hits / max(real, 1)), float(hits / max(reported, 1))
+
+
 def _scored(boxes: Boxes, truth: Truth, max_range: float | None) -> Boxes:
     ranges = max_range or np.array([RANGES.get(label, _OTHER_RANGE) for label in boxes.labels])
     near = np.linalg.norm(boxes.values[:, :2] - truth.ego, axis=1) < ranges

@@ -23,12 +23,15 @@ class CentreHead(nn.Module):
         dim: The grid's width.
         grid: Its cells.
         classes: Their names.
+        temporal: The model takes each box's velocity from its match in the frame before, which needs no
+            labels. Boxes then have 7 values here.
     """
 
     class_layers = ("output",)  # whose first rows are one for each class
 
-    def __init__(self, dim: int, grid: BEVGrid, classes: Sequence[str]) -> None:
+    def __init__(self, dim: int, grid: BEVGrid, classes: Sequence[str], temporal: bool = False) -> None:
         super().__init__()
+        self.temporal = temporal
         self.grid, self.class_names, self.classes = grid, tuple(classes), len(classes)
         self.hidden = nn.Sequential(nn.Conv2d(dim, dim, 3, padding=1), nn.GELU())
         self.output = nn.Conv2d(dim, self.classes + CODE, 1)
@@ -87,6 +90,5 @@ class CentreHead(nn.Module):
         logits, codes = self(bev)
         peaks = (logits.transpose(1, 2).sigmoid() * self._peaks(logits, codes[..., :2])).flatten(1)
         scores, index = peaks.topk(min(MAX_BOXES, peaks.shape[1]))
-        return Detections(
-            decode(pick(codes, index % codes.shape[1])), index // codes.shape[1], scores
-        )._asdict()
+        boxes = decode(pick(codes, index % codes.shape[1]))[..., : 7 if self.temporal else 9]
+        return Detections(boxes, index // codes.shape[1], scores)._asdict()

@@ -1,15 +1,19 @@
 """BEV queries that gather camera tokens through the calibration, as in BEVFormer (Li et al., 2022)."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from ...errors import InputError
 from ...vit.speed.linear import QuickLinear
 from ..cameras.tokens import CameraTokens
+from ..parts import Part
 from .deformable import DeformableSampling, feed_forward
 from .depth import DepthNet
 from .grid import BEVGrid
-from .pillars import PILLAR, Projections, project_pillars
+from .objects import ObjectFinder
+from .pillars import PILLAR, Projections, gated_by_depths, gated_by_objects, project_pillars
 from .records import Targets
 
 
@@ -52,7 +56,7 @@ class _TemporalAttention(nn.Module):
 
 
 class BEVCrossAttention(nn.Module):
-    """Learnable queries, one a cell, each reading the tokens that its pillar of points projects to.
+    """Queries, one a cell, each reading the tokens that its pillar of points projects to.
 
     It takes calibrated `CameraTokens`, and returns the grid [batch, dim, y, x].
 
@@ -63,10 +67,13 @@ class BEVCrossAttention(nn.Module):
         heads: Attention heads; they must divide `dim`.
         points: How many places a head reads round each point of a pillar.
         temporal: Each layer also reads the previous frame's grid.
-        depth_bins: With a number, a small network first predicts each token's distance, in that many steps.
+        classes: Those that `objects` finds.
+        objects: An `ImageHead`. Its boxes are the queries, which read its features at the distances of its
+            objects. `BEVDetector` gives one if it has a head for boxes. With None, each cell learns a query.
+        depth_bins: Without `objects`, a small network first predicts each token's distance in so many steps.
             `BEVDetector` gives 80, and trains it from the boxes.
-        depth_guided: That distance weights the points of a pillar.
-        token_dim: With `depth_bins`, the width of the camera tokens.
+        depth_guided: The distances weight the points of a pillar.
+        token_dim: With `objects` or `depth_bins`, the width of the camera tokens.
     """
 
     def __init__(
@@ -78,6 +85,8 @@ class BEVCrossAttention(nn.Module):
         heads: int = 4,
         points: int = 2,
         temporal: bool = False,
+        classes: Sequence[str] = (),
+        objects: Part | None = None,
         depth_bins: int | None = None,
         depth_guided: bool = True,
         token_dim: int | None = None,
@@ -85,39 +94,52 @@ class BEVCrossAttention(nn.Module):
         super().__init__()
         self.grid = grid = grid or BEVGrid()
         self.temporal, self.depth_guided = temporal, depth_guided
-        self.token_dim = token_dim if token_dim and depth_bins else dim
-        self.depth = DepthNet(self.token_dim, dim, depth_bins, grid) if depth_bins else None
-        self.queries = nn.Parameter(0.02 * torch.randn(grid.area, dim))
-        self.row_positions = nn.Parameter(0.02 * torch.randn(grid.shape[0], 1, dim))
-        self.column_positions = nn.Parameter(0.02 * torch.randn(1, grid.shape[1], dim))
+        self.dim, self.token_dim = dim, token_dim if token_dim and (objects or depth_bins) else dim
+        self.depth = DepthNet(self.token_dim, dim, depth_bins, grid) if depth_bins and not objects else None
+        self.objects = ObjectFinder(objects, dim, self.token_dim, grid, classes) if objects else None
+        if not objects:
+            self.queries = nn.Parameter(0.02 * torch.randn(grid.area, dim))
+            self.row_positions = nn.Parameter(0.02 * torch.randn(grid.shape[0], 1, dim))
+            self.column_positions = nn.Parameter(0.02 * torch.randn(1, grid.shape[1], dim))
         self.layers = nn.ModuleList(_Layer(dim, heads, points, temporal) for _ in range(layers))
-        self.norm = nn.LayerNorm(dim)
+        self.norm = nn.Identity() if objects else nn.LayerNorm(dim)  # which would hide how sure a box is
 
     def forward(self, cameras: CameraTokens, previous: Tensor | None = None) -> Tensor:
         """`previous` is the last grids [batch, dim, y, x], moved by `grid.align`, with zeros for none."""
-        cameras, log_depths = (cameras, None) if self.depth is None else self.depth(cameras)
-        return self._attend(cameras, log_depths, previous)
+        return self.forward_and_loss(None, cameras, previous)[0]
 
     def forward_and_loss(
-        self, targets: Targets, cameras: CameraTokens, previous: Tensor | None = None
+        self, targets: Targets | None, cameras: CameraTokens, previous: Tensor | None = None
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """The grid, and any loss that teaches distances from the boxes."""
-        if self.depth is None:
-            return self(cameras, previous), {}
-        cameras, log_depths = self.depth(cameras)
-        loss = self.depth.loss(cameras, log_depths, targets)
-        return self._attend(cameras, log_depths, previous), {"loss_depth": loss}
-
-    def _attend(self, tokens: CameraTokens, log_depths: Tensor | None, previous: Tensor | None) -> Tensor:
-        batch, *_, width = tokens.features.shape
-        if width != self.queries.shape[1]:
-            raise InputError(f"The tokens have width {width}, and the BEV queries {self.queries.shape[1]}.")
-        depths = None
-        if log_depths is not None and self.depth_guided:
-            depths = tokens.without_padding(log_depths[..., :-1].exp())
-        seen = project_pillars(tokens, self.grid, depths, 0 if self.depth is None else self.depth.step)
-        x, history = self.queries.expand(batch, -1, -1), self._history(previous, batch)
+        """The grid, and any losses that teach distances from the boxes."""
+        if self.objects is not None:
+            found = self.objects(cameras, targets)
+            seen = project_pillars(found.cells, self.grid)
+            seen = gated_by_objects(seen, found) if self.depth_guided else seen
+            return self._attend(found.start, 0, found.cells, seen, previous), found.losses
+        seen, losses = project_pillars(cameras, self.grid), {}
+        if self.depth is not None:
+            cameras, log_depths = self.depth(cameras)
+            losses = {} if targets is None else {"loss_depth": self.depth.loss(cameras, log_depths, targets)}
+            if self.depth_guided:
+                seen = gated_by_depths(
+                    seen, cameras.without_padding(log_depths[..., :-1].exp()), self.depth.step
+                )
+        if (width := cameras.features.shape[-1]) != self.dim:
+            raise InputError(f"The tokens have width {width}, and the BEV queries {self.dim}.")
+        queries = self.queries.expand(len(cameras.features), -1, -1)
         positions = (self.row_positions + self.column_positions).flatten(0, 1)
+        return self._attend(queries, positions, cameras, seen, previous), losses
+
+    def _attend(
+        self,
+        x: Tensor,
+        positions: Tensor | int,
+        tokens: CameraTokens,
+        seen: Projections,
+        previous: Tensor | None,
+    ) -> Tensor:
+        batch, history = len(x), self._history(previous, x)
         own_cell = self.grid.in_cells(self.grid.centres(x.device)).expand(batch, -1, -1)
         for layer in self.layers:
             assert isinstance(layer, _Layer)
@@ -127,11 +149,11 @@ class BEVCrossAttention(nn.Module):
             x = x + layer.feed_forward(x)
         return self.norm(x).unflatten(1, self.grid.shape).permute(0, 3, 1, 2)
 
-    def _history(self, previous: Tensor | None, batch: int) -> Tensor:
+    def _history(self, previous: Tensor | None, queries: Tensor) -> Tensor:
         """[batch, y, x, dim]."""
-        shape = (batch, self.queries.shape[1], *self.grid.shape)
+        shape = (len(queries), self.dim, *self.grid.shape)
         if previous is None:
-            previous = self.queries.new_zeros(shape[1:]).expand(shape)
+            previous = queries.new_zeros(shape[1:]).expand(shape)
         if getattr(previous, "shape", None) != shape:
             raise InputError(
                 f"previous must be a tensor {list(shape)}, with zeros for a sample that has none."

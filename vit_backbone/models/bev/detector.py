@@ -104,14 +104,19 @@ class BEVDetector(BaseModel):
         features = build_image_backbone(
             parts["backbone"], neck, freeze_backbone, feature_cache, feature_cache_gb
         )
-        self.encoder = MultiCameraEncoder(features, token_dim, cameras=cameras, rays=view is not None)
-        if any(isinstance(part, ImageHead) for part in heads):
+        view = None if view is None else build_part(view, "view", **shared)
+        # An ImageHead describes objects from their line of sight, and must not learn the rig from the rays.
+        finds_objects = view is not None and bool(_image_heads([view]))
+        rays = view is not None and not finds_objects
+        self.encoder = MultiCameraEncoder(features, token_dim, cameras=cameras, rays=rays)
+        if finds_objects or _image_heads(heads):
             self.encoder.project.insert(0, standardizing_layers(features.width))
-        self.view = None if view is None else build_part(view, "view", **shared)
+        self.view = view
         width = token_dim if view is None else getattr(self.view, "token_dim", dim)
         self.narrow = nn.Identity() if width == token_dim else QuickLinear(token_dim, width)
-        self.trunk = nn.Identity() if view is None else Trunk(dim)
+        self.trunk = nn.Identity() if view is None else Trunk(dim, refines=finds_objects)
         self.heads: Any = nn.ModuleList(heads)
+        self._upright = any(getattr(part, "upright", False) for part in (*heads, *_image_heads([self])))
         for part in (self.view, *heads):
             if not _same_grid(getattr(part, "grid", self.grid), self.grid):
                 raise InputError(f"{type(part).__name__} has another grid than the model's, {self.grid}.")
@@ -233,7 +238,7 @@ class BEVDetector(BaseModel):
             raise InputError("Give the model images, or a list of frames.")
         if not _are_frames(inputs):
             return inputs
-        for frame in inputs if any(getattr(head, "upright", False) for head in self.heads) else ():
+        for frame in inputs if self._upright else ():
             check_upright(frame.rig)
         return [fit(frame, self.image_size) for frame in inputs]
 
@@ -330,6 +335,10 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 
 def _are_frames(inputs: Any) -> bool:
     return not isinstance(inputs, Tensor) and isinstance(inputs[0], Frame)
+
+
+def _image_heads(parts: Iterable[nn.Module]) -> list[ImageHead]:
+    return [inner for part in parts for inner in part.modules() if isinstance(inner, ImageHead)]
 
 
 def _listed(head: Any) -> list[Any]:

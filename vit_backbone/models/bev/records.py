@@ -21,6 +21,7 @@ VEHICLES = (
     *("car", "van", "suv", "pickup", "truck", "lorry", "bus", "tram", "trailer"),
     *("motorcycle", "motorbike", "bicycle", "cyclist", "vehicle"),
 )
+THRESHOLD = 0.3  # the lowest score of a box that the commands report by default
 _BOXES_AT_ONCE = 128  # where every cell or ray meets every box, this bounds the memory
 _PADDING = (0.0, 0, 0, 1, 1, 1, 0, 0, 0)  # a unit cube, so that its terms in a loss are finite
 _LATTICE = list(itertools.product((-0.5, 0, 0.5), repeat=3))  # corners alone miss a bus that fills the view

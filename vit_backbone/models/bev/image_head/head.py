@@ -11,8 +11,8 @@ from ....tensors import upload
 from ...cameras.tokens import CameraTokens
 from ..box_code import MAX_BOXES, Detections, pick
 from ..grid import BEVGrid
-from ..lift_splat import splat
 from ..records import Targets
+from ..splat import splat
 from .assignment import assign
 from .merging import merge
 from .network import FINER, BoxRefiner, CellNet
@@ -25,12 +25,23 @@ _CANDIDATES = 100  # and in detection
 _NEAR_ENOUGH = 2.0  # metres; a score includes the chance that the distance is this exact
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
+    """The first look at each image."""
+
     features: Tensor  # [batch, cameras, rows, columns, dim]
     logits: Tensor  # [batch, cameras, cells, classes]
     codes: Tensor  # [batch, cameras, cells, CODE]
     rays: Rays
     real: Tensor  # [batch, cameras, cells]
+
+
+class Found(NamedTuple):
+    """A sample's boxes. Those that joined a better one score 0."""
+
+    boxes: Tensor  # [batch, K, 7]
+    labels: Tensor  # [batch, K], like the next two
+    scores: Tensor
+    cells: Tensor  # which cell found each, counted through all cameras
 
 
 class ImageHead(nn.Module):
@@ -67,18 +78,20 @@ class ImageHead(nn.Module):
         self.cells = CellNet(token_dim or dim, dim, len(classes), layers)
         self.refiner = BoxRefiner(dim, token_dim or dim)
 
-    def _read(self, tokens: CameraTokens) -> _Cells:
+    def read(self, tokens: CameraTokens) -> Cells:
         rows, columns = (FINER * count for count in tokens.features.shape[2:4])
         rays = Rays.through(tokens.calibration, (rows, columns), tokens.stride / FINER)
         real = tokens.real.repeat_interleave(FINER, 2).repeat_interleave(FINER, 3).flatten(2)
         features, logits, codes = self.cells(tokens, rays.stretch)
-        return _Cells(features, logits, codes, rays, real)
+        return Cells(features, logits, codes, rays, real)
 
-    def _corrected(self, tokens: CameraTokens, cells: _Cells, rays: Rays, guesses: Tensor) -> Tensor:
+    def _corrected(self, tokens: CameraTokens, cells: Cells, rays: Rays, guesses: Tensor) -> Tensor:
         return self.refiner(cells.features, tokens.stride / FINER, tokens.calibration, rays, guesses)
 
     def loss(self, tokens: CameraTokens, targets: Targets) -> dict[str, Tensor]:
-        cells = self._read(tokens)
+        return self.loss_of(tokens, self.read(tokens), targets)
+
+    def loss_of(self, tokens: CameraTokens, cells: Cells, targets: Targets) -> dict[str, Tensor]:
         box, heat, share = assign(cells.rays, cells.real, targets)
         count = share.sum().clamp(min=1)
         labels = targets.labels.gather(1, box.flatten(1)).view_as(box)
@@ -105,14 +118,18 @@ class ImageHead(nn.Module):
 
     def on_grid(self, tokens: CameraTokens) -> Tensor:
         """[batch, dim, y, x]: each cell's features times its score, summed at its box's centre."""
-        cells = self._read(tokens)
+        cells = self.read(tokens)
         centres = cells.rays.boxes(cells.codes.detach())[..., :3].flatten(1, 2)[:, :, None]
         scores = (cells.logits.sigmoid().amax(-1) * cells.real).flatten(1)[..., None]
         return splat(cells.features.flatten(1, 3), centres, scores, self.grid)
 
     def predict(self, tokens: CameraTokens) -> dict[str, Tensor]:
         """A box outside the grid scores 0."""
-        cells = self._read(tokens)
+        boxes, labels, scores, _ = self.find(tokens, self.read(tokens))
+        scores, order = (scores * self.grid.index(boxes)[1]).topk(scores.shape[1])
+        return Detections(pick(boxes, order), labels.gather(1, order), scores)._asdict()
+
+    def find(self, tokens: CameraTokens, cells: Cells) -> Found:
         chances = cells.logits.sigmoid() * cells.real[..., None]
         maps = chances.view(-1, *cells.features.shape[2:4], chances.shape[-1]).permute(0, 3, 1, 2)
         peaks = (maps * (maps == F.max_pool2d(maps, 3, 1, 1))).reshape(*chances.shape[:2], -1)
@@ -125,9 +142,9 @@ class ImageHead(nn.Module):
         scores, best = scores.topk(min(MAX_BOXES, scores.shape[1]))
         boxes = pick(rays.boxes(codes).flatten(1, 2), best)
         found = Detections(boxes, labels.flatten(1).gather(1, best), scores)
-        boxes, labels, scores = merge(found, pick(rays.origin.flatten(1, 2), best))
-        scores, order = (scores * self.grid.index(boxes)[1]).topk(scores.shape[1])
-        return Detections(pick(boxes, order), labels.gather(1, order), scores)._asdict()
+        first_cells = chances.shape[2] * torch.arange(chances.shape[1], device=chosen.device)
+        sources = (chosen + first_cells[:, None]).flatten(1).gather(1, best)
+        return Found(*merge(found, pick(rays.origin.flatten(1, 2), best)), sources)
 
 
 def _box_errors(rays: Rays, codes: Tensor, boxes: Tensor) -> Tensor:
