@@ -32,9 +32,10 @@ from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.models.backbones.features import ResNetFeatures
 from vit_backbone.models.bev.augmentation import Augmentation, fit
 from vit_backbone.models.bev.depth import object_distances
-from vit_backbone.models.bev.lift_splat import lift_splat, splat
-from vit_backbone.models.bev.pillars import project_pillars
+from vit_backbone.models.bev.lift_splat import lift_splat
+from vit_backbone.models.bev.pillars import gated_by_depths, project_pillars
 from vit_backbone.models.bev.records import Targets, box_tensors
+from vit_backbone.models.bev.splat import splat
 from vit_backbone.models.bev.vehicle_head import vehicle_mask
 
 GRID = BEVGrid(16, 1, (0, 2))
@@ -82,9 +83,10 @@ def test_a_marker_lands_in_its_cell_through_both_transforms(seed, cameras):
     attention = BEVCrossAttention(1, GRID, heads=1, points=1)
     layer = attention.layers[0]
     layer.value = torch.nn.Identity()
+    seen = project_pillars(tokens, GRID)
     guided, plain = (
-        layer.gather(attention.queries[None], tokens, project_pillars(tokens, GRID, own, step)).view(32, 32)
-        for own in (stacked, None)
+        layer.gather(attention.queries[None], tokens, own).view(32, 32)
+        for own in (gated_by_depths(seen, stacked, step), seen)
     )
     assert divmod(int(guided.argmax()), GRID.side) == cell
     assert plain[cell] > 0 and (plain > 0).float().mean() < 0.15  # without depth: the cells along the ray

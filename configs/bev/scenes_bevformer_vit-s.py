@@ -2,4 +2,4 @@
 _base_ = "scenes_lift-splat_vit-s.py"
 
 model = dict(view=dict(type="BEVCrossAttention", heads=2, points=1, temporal=True))
-train_dataloader = val_dataloader = test_dataloader = dict(dataset=dict(history=True))
+train_dataloader = dict(dataset=dict(history=True))

@@ -11,13 +11,13 @@ model = dict(
     feature_cache="data/feature_cache",
     classes=classes,
     image_size=image_size,
-    token_dim=96,
+    token_dim=128,
     dim=48,
     reach=32.0,
     cell=0.8,
-    heights=(0.0, 2.4),
-    view=dict(type="LiftSplat", depth_bins=48),
-    head=[dict(type="CentreHead"), dict(type="VehicleMapHead")],
+    heights=(-0.5, 3.0),
+    view=dict(type="LiftSplat", objects=dict(type="ImageHead")),
+    head=[dict(type="CentreHead", temporal=True), dict(type="VehicleMapHead")],
 )
 
 scenes = dict(
@@ -27,17 +27,19 @@ train_dataloader = dict(
     batch_size=1,
     sampler=dict(type="InfiniteSampler", shuffle=True),
     # Images are not augmented here, because every variant would need its own cache entry.
-    dataset=dict(scenes, split="train", augmentation=dict(rotation=10, shift=1.0)),
+    dataset=dict(scenes, split="train", augmentation=dict(rotation=180, shift=1.0)),
 )
 val_dataloader = test_dataloader = dict(
-    batch_size=1, sampler=dict(type="DefaultSampler", shuffle=False), dataset=dict(scenes, split="val")
+    batch_size=1,
+    sampler=dict(type="DefaultSampler", shuffle=False),
+    dataset=dict(scenes, split="val", history=True),
 )
 val_evaluator = test_evaluator = dict(type="BEVMetric")
 del scenes
 
-train_cfg = dict(type="IterBasedTrainLoop", max_iters=1200, val_interval=1200)
+train_cfg = dict(type="IterBasedTrainLoop", max_iters=2400, val_interval=2400)
 val_cfg = test_cfg = dict()
-optim_wrapper = dict(optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05), clip_grad=dict(max_norm=10))
+optim_wrapper = dict(optimizer=dict(type="MuonAdamW", lr=3e-3, weight_decay=0.1), clip_grad=dict(max_norm=2))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=30),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False, begin=30),

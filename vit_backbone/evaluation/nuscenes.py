@@ -111,7 +111,7 @@ def score(
 def recall_and_precision(
     truths: Sequence[Truth], found: Sequence[Boxes], name: str, lowest_score: float, reach: float
 ) -> tuple[float, float]:
-    """Of one class within `reach` metres, where a box must lie within 2 m. With nothing to count, each is 0."""
+    """Of one class within `reach` metres, where a box must lie within 2 m. 0 with nothing to count."""
     hits = real = reported = 0
     for truth, boxes in zip(truths, found, strict=True):
         wanted, boxes = (_scored(x, truth, reach) for x in (truth.boxes, boxes[boxes.scores >= lowest_score]))

@@ -34,6 +34,7 @@ from .records import Prediction, Targets, frame_targets
 from .trunk import Trunk
 
 _LOWEST_SCORE = 0.01
+_VIEWS, _BOX_HEADS = ("LiftSplat", "BEVCrossAttention"), ("CentreHead", "QueryHead")
 Previous = Sequence[Frame | None] | Mapping[str, Tensor] | None
 
 
@@ -130,8 +131,10 @@ class BEVDetector(BaseModel):
         head = {"type": "ImageHead" if view is None else "CentreHead"} if head is None else head
         if view is None and not all(map(_reads_cameras, _listed(head))):
             view = {"type": "BEVCrossAttention"}
-        if isinstance(view, Mapping) and kind(view) == "BEVCrossAttention":
-            view = {"depth_bins": DEPTH_BINS, **view}  # which only a model with boxes to learn from can train
+        if isinstance(view, Mapping) and kind(view) in _VIEWS and "depth_bins" not in view:
+            finds_boxes = any(_name_of(part) in _BOX_HEADS for part in _listed(head))
+            objects = {"type": "ImageHead"} if finds_boxes else None
+            view = {"objects": objects, "depth_bins": DEPTH_BINS, **view}  # both learn from the boxes
         return {
             "backbone": {"type": "ViTFeatures"} if backbone is None else backbone,
             "view": view,
@@ -339,6 +342,10 @@ def _are_frames(inputs: Any) -> bool:
 
 def _image_heads(parts: Iterable[nn.Module]) -> list[ImageHead]:
     return [inner for part in parts for inner in part.modules() if isinstance(inner, ImageHead)]
+
+
+def _name_of(part: Any) -> str:
+    return kind(part) if isinstance(part, Mapping) else type(part).__name__
 
 
 def _listed(head: Any) -> list[Any]:

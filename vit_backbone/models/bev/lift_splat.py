@@ -64,7 +64,7 @@ class LiftSplat(nn.Module):
         return lift_splat(cameras, log_depths[..., :-1].exp(), distances, self.grid), losses
 
     def _splat_objects(self, found: Objects) -> Tensor:
-        """A cell weighs as much as the surface that it shows, so an object weighs the same at any distance."""
+        """A cell weighs as much as the surface that it shows, so distance changes no object's weight."""
         cameras = found.cells.calibration
         origins, steps = cameras.origins[:, :, None, None, None], upload(_QUANTILES, found.chance.device)
         stretch = (found.uncertainty[..., None] * steps).exp()[..., None]

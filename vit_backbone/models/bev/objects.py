@@ -79,7 +79,7 @@ class ObjectFinder(nn.Module):
         )
 
     def _boxes(self, found: Found, cells: Cells) -> Tensor:
-        """Each grid cell describes the likeliest box at its place, and the direction from which it is seen."""
+        """Each grid cell describes the likeliest box at its place, and where that is seen from."""
         scores, best = found.scores.detach().topk(min(_DRAWN, found.scores.shape[1]))
         boxes, source = pick(found.boxes.detach(), best), found.cells.gather(1, best)
         away = F.normalize(pick(cells.rays.direction.flatten(1, 2), source)[..., :2], dim=-1)
