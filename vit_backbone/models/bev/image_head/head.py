@@ -86,7 +86,9 @@ class ImageHead(nn.Module):
         return Cells(features, logits, codes, rays, real)
 
     def _corrected(self, tokens: CameraTokens, cells: Cells, rays: Rays, guesses: Tensor) -> Tensor:
-        return self.refiner(cells.features, tokens.stride / FINER, tokens.calibration, rays, guesses)
+        return self.refiner(
+            cells.features, cells.real, tokens.stride / FINER, tokens.calibration, rays, guesses
+        )
 
     def loss(self, tokens: CameraTokens, targets: Targets) -> dict[str, Tensor]:
         return self.loss_of(tokens, self.read(tokens), targets)

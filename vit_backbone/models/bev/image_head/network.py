@@ -74,14 +74,21 @@ class BoxRefiner(nn.Module):
         nn.init.zeros_(self.correction.weight)
         nn.init.zeros_(self.correction.bias)
 
-    def forward(self, features: Tensor, side: float, cameras: Cameras, rays: Rays, guesses: Tensor) -> Tensor:
+    def forward(
+        self, features: Tensor, real: Tensor, side: float, cameras: Cameras, rays: Rays, guesses: Tensor
+    ) -> Tensor:
         """`guesses` is [batch, cameras, K, CODE], one for each line of `rays`; a cell has `side` pixels."""
         with torch.no_grad():
             pixels, _ = cameras.project(_lattice(rays, rays.boxes(guesses)).flatten(2, 3))
             places = torch.stack(
                 [(pixels[..., i] + 0.5) / (side * features.shape[3 - i]) for i in (0, 1)], -1
             )
-        maps = self.narrow(features).flatten(0, 1).permute(0, 3, 1, 2).float()
+        maps = (
+            (self.narrow(features) * real.view_as(features[..., :1]))
+            .flatten(0, 1)
+            .permute(0, 3, 1, 2)
+            .float()
+        )
         read = F.grid_sample(maps, 2 * places.flatten(0, 1)[:, None].clamp(-1, 2) - 1, align_corners=False)
         read = read[:, :, 0].mT.reshape(*guesses.shape[:3], -1)
         known = torch.cat([0 * guesses[..., :2], guesses[..., 2:]], -1)
