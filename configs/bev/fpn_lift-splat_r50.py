@@ -16,6 +16,8 @@ model = dict(
     feature_cache=None,
     reach=51.2,
     heights=(-1.0, 3.0),
-    view=dict(depth_bins=80),
 )
-optim_wrapper = dict(paramwise_cfg=dict(custom_keys={"encoder.backbone.backbone": dict(lr_mult=0.05)}))
+optim_wrapper = dict(
+    optimizer=dict(type="AdamW", lr=2e-3),
+    paramwise_cfg=dict(custom_keys={"encoder.backbone.backbone": dict(lr_mult=0.05)}),
+)

@@ -13,7 +13,7 @@ model = dict(
     image_size=image_size,
     heights=(-2.0, 4.0),
     token_dim=256,
-    view=dict(type="BEVCrossAttention", layers=3, heads=8, temporal=True),
+    view=dict(type="BEVCrossAttention", objects=dict(type="ImageHead"), layers=3, heads=8, temporal=True),
     head=[dict(type="QueryHead"), dict(type="VehicleMapHead")],
 )
 

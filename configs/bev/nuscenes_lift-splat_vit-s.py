@@ -3,7 +3,7 @@ _base_ = "nuscenes_bevformer_vit-s.py"
 
 model = dict(
     dim=128,
-    view=dict(_delete_=True, type="LiftSplat"),
-    head=[dict(type="CentreHead"), dict(type="VehicleMapHead")],
+    view=dict(_delete_=True, type="LiftSplat", objects=dict(type="ImageHead")),
+    head=[dict(type="CentreHead", temporal=True), dict(type="VehicleMapHead")],
 )
-train_dataloader = val_dataloader = test_dataloader = dict(dataset=dict(history=False))
+train_dataloader = dict(dataset=dict(history=False))

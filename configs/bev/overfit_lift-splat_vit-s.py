@@ -15,12 +15,12 @@ model = dict(
     reach=51.2,
     cell=0.4,
     heights=(-2.0, 4.0),
-    view=dict(depth_bins=128),
+    view=dict(objects=None, depth_bins=128),
     head=[dict(type="CentreHead")],
 )
 score_training_frames = True
-frame = dict(classes=classes, image_size=image_size, augmentation=None)
+frame = dict(classes=classes, image_size=image_size, augmentation=None, history=False)
 train_dataloader = val_dataloader = test_dataloader = dict(dataset=frame)
 del frame
 train_cfg = dict(max_iters=250, val_interval=250)
-optim_wrapper = dict(optimizer=dict(lr=8e-3))
+optim_wrapper = dict(optimizer=dict(type="AdamW", lr=8e-3, weight_decay=0.05), clip_grad=dict(max_norm=10))
