@@ -32,6 +32,14 @@ def fit_classes(state: State, old_classes: Sequence[str], model: Any) -> None:
                 state[key] = _class_rows(state[key], old_classes, fresh, model.classes)
 
 
+def move_image_head(state: State, model: nn.Module) -> None:
+    """In place, hand a trained `ImageHead` to the view transform of a model that finds its objects with one."""
+    own = model.state_dict()
+    for key in [key for key in state if key.startswith("heads.0.") and key not in own]:
+        if (inner := key.replace("heads.0.", "view.objects.head.")) in own:
+            state[inner] = state.pop(key)
+
+
 def start_from_head(model: nn.Module, architecture: dict[str, Any], head: Checkpoint, whole: bool) -> str:
     """Load all of the head file, and return a sentence on what differs from the model's `architecture`.
 

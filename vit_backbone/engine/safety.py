@@ -20,7 +20,7 @@ from ..models.registry import BEVDetector
 from . import resuming
 from .configs import walk
 from .devices import DeviceRunner
-from .head_start import fit_classes, start_from_head
+from .head_start import fit_classes, move_image_head, start_from_head
 from .held_out import marks_of, refuse_training_frames
 from .internals import config_tree
 from .loading import count_matches, fit_names
@@ -114,6 +114,7 @@ class SafeRunner(DeviceRunner):
             return {}
         state = fit_names(start.content, model)
         if start.classes and isinstance(model, BEVDetector):
+            move_image_head(state, model)
             fit_classes(state, start.classes, model)
         matches, total = count_matches(state, model, filename)
         self.logger.info(f"{filename} holds {matches} of the model's {total} tensors.")
