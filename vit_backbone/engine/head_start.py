@@ -33,7 +33,7 @@ def fit_classes(state: State, old_classes: Sequence[str], model: Any) -> None:
 
 
 def move_image_head(state: State, model: nn.Module) -> None:
-    """In place, hand a trained `ImageHead` to the view transform of a model that finds its objects with one."""
+    """In place, hand a trained `ImageHead` to a view transform that finds its objects with one."""
     own = model.state_dict()
     for key in [key for key in state if key.startswith("heads.0.") and key not in own]:
         if (inner := key.replace("heads.0.", "view.objects.head.")) in own:
