@@ -58,6 +58,8 @@ def lay_out(folder, data):
 
 
 def shrink(cfg, tiny_weights):
+    if str(cfg.get("load_from")).startswith("runs/"):
+        cfg.load_from = Path(cfg.load_from).with_name("last_checkpoint").read_text()
     keeps_its_vit = cfg.get("load_from") == "real_vit-s"
     for path, node in walk(config_tree(cfg)):
         if node.get("pretrained") == DEFAULT_WEIGHTS and not keeps_its_vit:

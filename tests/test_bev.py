@@ -249,7 +249,7 @@ def test_train_resume_score_and_predict(cli, tiny_weights, tmp_path):
     """A small model learns three generated frames by heart, and its score needs the images."""
     scenes = write_scenes(tmp_path / "scenes", train=1, val=1, frames=3, size=(126, 224))
     small = [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)", "model.cell=2"]
-    small += ["model.dim=24", "model.token_dim=32", "model.view.depth_bins=16", "model.image_size=(84,224)"]
+    small += ["model.dim=24", "model.token_dim=32", "model.image_size=(84,224)"]
     small += [
         "param_scheduler=None",
         "optim_wrapper.optimizer.lr=5e-3",

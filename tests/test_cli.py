@@ -34,7 +34,7 @@ def test_the_shipped_head_finds_the_objects_of_fresh_scenes():
         truths[str(seed)] = Truth(frame.annotations, np.zeros(2))
         found[str(seed)] = model.detect([frame], [previous])[0].boxes
     scores = score(truths, found)
-    assert scores.summary(scores.present)["mAP"] > 0.4
+    assert scores.summary(scores.present)["mAP"] > 0.65
     assert DEMO_HEAD.stat().st_size < 5e6
 
 

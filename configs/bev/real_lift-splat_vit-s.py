@@ -20,6 +20,6 @@ sources = [
     *(dict(type="RepeatDataset", times=18, dataset=x) for x in scenes),
 ]
 train_dataloader = dict(dataset=dict(_delete_=True, type="ConcatDataset", datasets=sources))
-train_cfg = dict(max_iters=2000)
+train_cfg = dict(max_iters=1500)
 val_cfg = val_dataloader = val_evaluator = None
 del augmentation, kitti, scene, scenes, sources
