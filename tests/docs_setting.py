@@ -44,6 +44,7 @@ def lay_out(folder, data):
     scene = pickle.loads((data / "nuscenes-0916/infos.pkl").read_bytes())
     (ours / "nuscenes-0916").mkdir()
     (ours / "nuscenes-0916/infos.pkl").write_bytes(pickle.dumps(scene | {"infos": scene["infos"][:8]}))
+    copy_listed(data / "bccd", ours / "bccd-sample", "ImageSets/Main", ("train", "val"))
     write_classes(ours / "classes", 5)
     write_scenes(ours / "scenes", **SCENES)
     links = {

@@ -29,6 +29,7 @@ GROUPS = [_IN_TURN, _GENERATED] + [
 RUN_ELSEWHERE = (
     *("pip ", "pytest", "micromamba ", "./classic/bin/pip "),  # by .ci/run
     "vit-backbone fetch nuscenes-sample",  # by test_samples.py, from a server of its own
+    "vit-backbone fetch bccd-sample",  # there too
     "python tools/check_gpu.py",  # by test_devices.py, on the emulated GPU
 )
 TINY, TINY_VLM = "TINY_WEIGHTS", "tiny-vlm"
