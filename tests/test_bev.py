@@ -31,6 +31,8 @@ from vit_backbone.geometry.boxes import Boxes, ray_distances
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.models.backbones.features import ResNetFeatures
 from vit_backbone.models.bev.augmentation import Augmentation, fit
+from vit_backbone.models.bev.box_code import encode
+from vit_backbone.models.bev.centre_head import CentreHead
 from vit_backbone.models.bev.depth import object_distances
 from vit_backbone.models.bev.lift_splat import lift_splat
 from vit_backbone.models.bev.pillars import gated_by_depths, project_pillars
@@ -288,8 +290,6 @@ def test_fitting_keeps_the_horizon(size, pitch):
 
 
 def test_two_objects_in_neighbouring_cells_are_both_found():
-    from vit_backbone.models.bev.centre_head import CentreHead
-
     head = CentreHead(8, BEVGrid(1, 0.5), ["car"])
     logits, centres = torch.full((16, 1), -9.0), head.grid.centres()
     logits[[5, 6, 9], 0] = torch.tensor([3.0, 2.0, 1.0])
@@ -311,3 +311,15 @@ def test_no_loss_takes_an_ignored_box_for_background(head):
         for boxes in (Boxes.of(), Boxes.of(all_round, ["car"] * 8))
     )
     assert any(plain.values()) and all(spared[name] < 0.9 * value for name, value in plain.items() if value)
+
+
+@pytest.mark.parametrize(("overlaps", "wanted"), [(False, [0.25, 3.25]), (True, [0.25, 1.75, 3.25])])
+def test_two_peaks_within_one_car_give_one_box(overlaps, wanted):
+    """The third peak lies only within the second, which is dropped, so it stays."""
+    head = CentreHead(1, BEVGrid(4, 0.5), ["car"], overlaps=overlaps)
+    boxes = torch.cat([head.grid.centres(), torch.tensor([0.8, 4, 2, 1.6, 0, 0, 0]).expand(256, -1)], 1)
+    logits = torch.full((1, 256, 1), -20.0)
+    logits[0, [136, 139, 142], 0] = torch.tensor([3.0, 2, 1])
+    head.forward = lambda bev: (logits, encode(boxes)[None])
+    found = head.predict(None)
+    assert found["boxes"][found["scores"] > 0.3][:, 0].tolist() == wanted

@@ -14,6 +14,7 @@ from helpers import BEV_VARIANTS, CONFIGS, write_classes, write_coco
 from mmengine.model import BaseModel
 from mmengine.optim import OptimWrapper
 from test_detectors import small_config
+from tiny_vlms import save_tiny_smolvlm
 
 from vit_backbone.engine.devices import BFloat16OptimWrapper
 from vit_backbone.openmmlab import ViTBackbone
@@ -53,8 +54,9 @@ def test_waits_launches_and_precision_on_a_gpu(tmp_path):
 
 @pytest.mark.slow
 def test_the_gpu_check_passes_without_a_network(tmp_path):
-    report = on_emulated_gpu(tmp_path, ROOT / "tools/check_gpu.py", "--quick")
-    assert sum(line.startswith("ok  ") for line in report.splitlines()) == 6
+    vlm = save_tiny_smolvlm(tmp_path / "vlm")
+    report = on_emulated_gpu(tmp_path, ROOT / "tools/check_gpu.py", "--quick", "--vlm", vlm)
+    assert sum(line.startswith("ok  ") for line in report.splitlines()) == 7
     assert report.count("| 6 x 56x84 |") == 16 and report.count("| timm | ") == 2
 
 

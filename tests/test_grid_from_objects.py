@@ -128,6 +128,28 @@ def test_the_exported_graph_gives_the_boxes_and_the_map(learned, config, tmp_pat
     np.testing.assert_allclose(vehicles, wanted.vehicles, atol=0.01)
 
 
+def test_load_from_hands_a_trained_image_head_to_the_view(cli, scenes, tiny_weights):
+    small = [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)", "model.cell=4"]
+    small += ["model.image_size=(42,112)", "train_cfg.max_iters=1", "param_scheduler=None"]
+    for name, more in (
+        ("objects", []),
+        ("lift-splat", ["load_from=objects/iter_1.pth", "optim_wrapper.optimizer.lr=0"]),
+    ):
+        cli(
+            "train",
+            f"bev/kitti_{name}_vit-s.py",
+            "--data",
+            scenes,
+            "--work-dir",
+            name,
+            "--cfg-options",
+            *small,
+            *more,
+        )
+    first, second = (load_model(f"{name}/iter_1.pth") for name in ("objects", "lift-splat"))
+    assert_close(second.view.objects.head.state_dict(), first.heads[0].state_dict())
+
+
 def test_without_a_box_head_or_with_depth_bins_each_token_learns_its_distance(config):
     for change in (dict(head=dict(type="VehicleMapHead")), dict(view=config["view"] | dict(depth_bins=8))):
         assert "loss_depth" in MODELS.build(config | change).loss([random_frame(0, 1)])

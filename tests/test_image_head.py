@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from vit_backbone import CameraRig, Frame, InputError, load_frame, load_model
 from vit_backbone.engine.head_start import start_from_head
-from vit_backbone.evaluation.nuscenes import Truth, score
+from vit_backbone.evaluation.nuscenes import Truth, recall_and_precision, score
 from vit_backbone.formats.heads import open_head, save_head
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.frame import ImageEdit
@@ -111,6 +111,15 @@ def test_an_unknown_velocity_is_scored_as_standing_still():
     truth.values[:, 7:] = 3, 4
     scores = score({"a": Truth(truth, np.zeros(2))}, {"a": cars((10, 0))}, ["car"])
     assert scores.per_class["car"]["AVE"] == pytest.approx(5)
+
+
+def test_recall_and_precision_count_sure_boxes_within_reach():
+    truth = Truth(
+        cars((10, 0), (10, 5), (20, 0), (10, -9), (45, 0)), np.zeros(2), ignored_boxes=cars((5, 20))
+    )
+    places = (11, 0), (10.5, 0), (10, 5), (20, 3), (45, 0), (5, 20)  # a hit, again, unsure, off, far, ignored
+    found = cars(*places, scores=[0.9, 0.8, 0.2, 0.9, 0.9, 0.9])
+    assert recall_and_precision([truth], [found], "car", 0.3, 30) == pytest.approx((1 / 4, 1 / 3))
 
 
 def test_variants_bound_how_many_images_a_frame_has():

@@ -7,26 +7,11 @@ import numpy as np
 
 from vit_backbone import load_model, open_frames
 from vit_backbone.cli import options
-from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.evaluation.nuscenes import Truth, recall_and_precision
 from vit_backbone.load import set_speed
+from vit_backbone.models.bev.records import THRESHOLD
 
-_REACH, _MATCH, _THRESHOLD = 30, 2, 0.3  # metres, metres, and `predict`'s default
-
-
-def _cars(boxes: Boxes) -> list[np.ndarray]:
-    centres = boxes.values[:, :2]
-    return list(centres[(boxes.labels == "car") & (np.hypot(*centres.T) < _REACH)])
-
-
-def _hits(found: list[np.ndarray], wanted: list[np.ndarray]) -> int:
-    """Each found car, best first, takes the nearest true one that is left."""
-    left = list(wanted)
-    for centre in found:
-        distances = [np.hypot(*(centre - other)) for other in left]
-        if distances and min(distances) < _MATCH:
-            left.pop(int(np.argmin(distances)))
-    return len(wanted) - len(left)
-
+_REACH = 30  # metres
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -38,7 +23,7 @@ if __name__ == "__main__":
     options.add_engine(parser)
     args = parser.parse_args()
     model, records = load_model(args.checkpoint), open_frames(args.path)[: args.limit]
-    model.image_size, clock, rows = args.size or model.image_size, [], []
+    model.image_size, clock, rows, truths, found = args.size or model.image_size, [], [], [], []
     (vit,) = set_speed(model, args.checkpoint, args.speed)
     vit.engine = args.engine
     model.detect([records[0].load()])  # kernels are chosen, and graphs compiled, in the first call
@@ -49,9 +34,10 @@ if __name__ == "__main__":
         clock.clear()
         start, frame, read = time.perf_counter(), record.load(), time.perf_counter()
         boxes, end = stream(frame).boxes, time.perf_counter()
-        boxes = boxes[np.argsort(-boxes.scores)]
-        found, wanted = _cars(boxes[boxes.scores >= _THRESHOLD]), _cars(frame.annotations)
-        rows.append([end - start, read - start, sum(clock), _hits(found, wanted), len(wanted), len(found)])
-    (whole, reading, encoding), (hits, cars, guesses) = np.median(rows, 0)[:3], np.sum(rows, 0)[3:]
+        rows.append([end - start, read - start, sum(clock)])
+        truths.append(Truth.of(frame))
+        found.append(boxes if frame.world_from_ego is None else boxes.moved(frame.world_from_ego))
+    whole, reading, encoding = np.median(rows, 0)
     print(f"speed={vit.speed!r}: {whole:.2f} s a frame; reading {reading:.2f} s, the ViT {encoding:.2f} s")
-    print(f"{cars:.0f} cars: recall {hits / max(cars, 1):.1%}, precision {hits / max(guesses, 1):.1%}")
+    recall, precision = recall_and_precision(truths, found, "car", THRESHOLD, _REACH)
+    print(f"cars in {len(records)} frames: recall {recall:.1%}, precision {precision:.1%}")

@@ -17,6 +17,7 @@ from ..geometry.frame import Frame
 from ..load import load_with_notice
 from ..models.bev.cross_attention import BEVCrossAttention
 from ..models.bev.grid import BEVGrid
+from ..models.bev.records import THRESHOLD
 from ..models.cameras.encoder import MultiCameraEncoder
 from ..models.fusion.adapter import TokenAdapter
 from ..models.fusion.navigation import COMMANDS, CommandEncoder
@@ -60,7 +61,6 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 Stage = dict[str, Any]
-THRESHOLD = 0.3
 
 
 @torch.inference_mode()

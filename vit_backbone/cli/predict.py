@@ -28,6 +28,7 @@ from ..geometry.boxes import Boxes
 from ..geometry.frame import Frame, seconds_between
 from ..load import load_with_notice, set_speed
 from ..models.bev.grid import BEVGrid
+from ..models.bev.records import THRESHOLD
 from ..models.classifier import Classifier
 from ..models.fusion.navigation import COMMANDS
 from ..models.registry import BEVDetector, WaypointPlanner
@@ -63,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, default="predictions", help="the folder to write (%(default)s)"
     )
     parser.add_argument(
-        "--threshold", type=options.fraction, default=0.3, help="the lowest score kept (%(default)s)"
+        "--threshold", type=options.fraction, default=THRESHOLD, help="the lowest score kept (%(default)s)"
     )
     parser.add_argument("--command", dest="turn", choices=COMMANDS, help="also plan a path for this command")
     parser.add_argument("--limit", type=options.positive, help="stop after this many images or frames")

@@ -66,7 +66,7 @@ def _bev_parts(flat: dict[str, Any]) -> dict[str, Any]:
         "lift_splat": part("LiftSplat", "depth_bins"),
         "cross_attention": part("BEVCrossAttention", *attention),
     }
-    heads = {"centre": part("CentreHead"), "query": part("QueryHead", "queries")}
+    heads = {"centre": part("CentreHead") | {"overlaps": True}, "query": part("QueryHead", "queries")}
     if flat["view"] == "objects" and not flat["segmentation"]:
         return {
             "token_dim": flat["token_dim"],

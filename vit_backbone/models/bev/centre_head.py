@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .box_code import CODE, MAX_BOXES, Detections, code_errors, decode, encode, pick
 from .grid import BEVGrid
-from .records import Targets
+from .records import Targets, in_box_axes
 
 _FINE = 0.5  # metres; with larger cells, sparing such neighbours adds more duplicates than objects
 
@@ -25,13 +25,16 @@ class CentreHead(nn.Module):
         classes: Their names.
         temporal: The model takes each box's velocity from its match in the frame before, which needs no
             labels. Boxes then have 7 values here.
+        overlaps: Keep a box whose centre lies in a better one of its class. It is usually the same object.
     """
 
     class_layers = ("output",)  # whose first rows are one for each class
 
-    def __init__(self, dim: int, grid: BEVGrid, classes: Sequence[str], temporal: bool = False) -> None:
+    def __init__(
+        self, dim: int, grid: BEVGrid, classes: Sequence[str], temporal: bool = False, overlaps: bool = False
+    ) -> None:
         super().__init__()
-        self.temporal = temporal
+        self.temporal, self.overlaps = temporal, overlaps
         self.grid, self.class_names, self.classes = grid, tuple(classes), len(classes)
         self.hidden = nn.Sequential(nn.Conv2d(dim, dim, 3, padding=1), nn.GELU())
         self.output = nn.Conv2d(dim, self.classes + CODE, 1)
@@ -91,4 +94,17 @@ class CentreHead(nn.Module):
         peaks = (logits.transpose(1, 2).sigmoid() * self._peaks(logits, codes[..., :2])).flatten(1)
         scores, index = peaks.topk(min(MAX_BOXES, peaks.shape[1]))
         boxes = decode(pick(codes, index % codes.shape[1]))[..., : 7 if self.temporal else 9]
-        return Detections(boxes, index // codes.shape[1], scores)._asdict()
+        found = Detections(boxes, index // codes.shape[1], scores)
+        return (found if self.overlaps else _without_overlaps(found))._asdict()
+
+
+def _without_overlaps(found: Detections) -> Detections:
+    """A distance that is unsure gives a ridge of heat with several peaks. All but the best then score 0."""
+    boxes, labels, scores = found
+    better, order = boxes[:, :, None], torch.arange(boxes.shape[1], device=boxes.device)
+    along, across = in_box_axes(boxes[:, None, :, :2] - better[..., :2], better)
+    inside = (along.abs() < better[..., 3] / 2) & (across.abs() < better[..., 4] / 2)
+    inside = inside & (labels[:, None] == labels[..., None]) & (order[:, None] < order)
+    kept = ~(inside & ~inside.any(1)[..., None]).any(1)  # a box that lies in another removes nothing
+    scores, order = (scores * kept).topk(scores.shape[1])
+    return Detections(pick(boxes, order), labels.gather(1, order), scores)
