@@ -129,7 +129,7 @@ def test_the_exported_graph_gives_the_boxes_and_the_map(learned, config, tmp_pat
 
 
 def test_load_from_hands_a_trained_image_head_to_the_view(cli, scenes, tiny_weights):
-    small = [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)", "model.cell=4"]
+    small = [f"model.backbone.pretrained={tiny_weights}", "model.backbone.blocks=(-1,)", "model.cell=3.2"]
     small += ["model.image_size=(42,112)", "train_cfg.max_iters=1", "param_scheduler=None"]
     for name, more in (
         ("objects", []),
