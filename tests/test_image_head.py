@@ -251,7 +251,8 @@ def test_the_head_for_real_images_finds_the_near_car_of_an_unseen_scene(data, cl
     found = [box["centre"][:2] for box in result["frames"][0]["boxes"] if box["label"] == "car"]
     truth = load_frame(data / "nuscenes-sample").annotations
     (near,) = (xy for xy in truth.values[truth.labels == "car", :2] if np.hypot(*xy) < 30)
-    np.testing.assert_allclose([xy for xy in found if np.hypot(*xy) < 30], [near], atol=1)
+    (ours,) = (xy for xy in found if np.hypot(*xy) < 30)
+    assert np.hypot(*(ours - near)) < 2  # what the scores count as found
 
 
 def test_a_rolled_camera_is_refused_unless_the_head_is_for_one(config):
