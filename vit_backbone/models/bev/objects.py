@@ -86,7 +86,7 @@ class ObjectFinder(nn.Module):
         places = self.grid.centres(boxes.device)
         with torch.no_grad():
             owner = (scores[:, None] * _cover(places[:, None], boxes[:, None], _MARGIN)).argmax(-1)
-        facts = [
+        columns = [
             scores[..., None],
             boxes[..., 2:3],
             boxes[..., 3:6].log(),
@@ -94,7 +94,7 @@ class ObjectFinder(nn.Module):
             away,
         ]
         features = pick(cells.features.flatten(1, 3), source)
-        facts, boxes, features = (pick(x, owner) for x in (torch.cat(facts, -1), boxes, features))
+        facts, boxes, features = (pick(x, owner) for x in (torch.cat(columns, -1), boxes, features))
         to_centre, score = boxes[..., :2] - places, facts[..., :1]
         closeness = torch.exp(-to_centre.square().sum(-1, keepdim=True) / (2 * self.grid.cell**2))
         near, inside = (_cover(places, boxes, margin)[..., None] for margin in (_MARGIN, 0))
