@@ -61,9 +61,9 @@ def lay_out(folder, data):
 def shrink(cfg, tiny_weights):
     if str(cfg.get("load_from")).startswith("runs/"):
         cfg.load_from = Path(cfg.load_from).with_name("last_checkpoint").read_text()
-    keeps_its_vit = cfg.get("load_from") == "real_vit-s"
+    starts_trained = cfg.get("load_from") == "real_vit-s"
     for path, node in walk(config_tree(cfg)):
-        if node.get("pretrained") == DEFAULT_WEIGHTS and not keeps_its_vit:
+        if node.get("pretrained") == DEFAULT_WEIGHTS and not starts_trained:
             node.update(pretrained=tiny_weights, **({"blocks": (-1,)} if "blocks" in node else {}))
         smaller = dict(image_size=(56, 112), max_iters=2, val_interval=2, max_epochs=1)
         node.update({key: value for key, value in smaller.items() if key in node})
@@ -73,6 +73,6 @@ def shrink(cfg, tiny_weights):
             node["scale"] = (96, 96)
         if node.get("generate") is not None:
             node["generate"] = SCENES | {"frames": 11} if kind(node) == "DriveDataset" else SCENES
-        if path == ("model",) and "cell" in node:
+        if path == ("model",) and "cell" in node and not starts_trained:
             node["cell"] = 3.2
     return cfg
