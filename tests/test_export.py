@@ -58,6 +58,9 @@ def test_the_backbone_takes_any_size(fields, cli):
 @pytest.mark.slow
 def test_a_bev_model_goes_from_raw_images_to_boxes(fields, calibration_input, tmp_path):
     model = scramble(small_bev(small_vit(depth=1), classes=("a", "b"), image_size=(32, 48), **fields))
+    for name, bias in model.heads[0].state_dict().items():
+        if name.endswith("classify.bias"):
+            bias += 2  # an untrained head's scores are at the lowest that `detect` reports
     before = random_frame(0, 2)
     if calibration_input:
         with pytest.raises(InputError, match="pinhole"):

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from mmengine.registry import MODELS
 from torch import nn
 
 from ..errors import InputError
@@ -14,10 +13,17 @@ Part: TypeAlias = Mapping[str, Any] | nn.Module
 SHARED_KEYS = ("dim", "token_dim", "grid", "classes")
 
 
+def _registry() -> Any:
+    """Imported late, so that the plain modules need no mmengine."""
+    from mmengine.registry import MODELS
+
+    return MODELS
+
+
 def constructor_of(part: Mapping[str, Any]) -> Callable | None:
     if not isinstance(name := part["type"], str):
         return name
-    with MODELS.switch_scope_and_registry(part.get("_scope_")) as registry:
+    with _registry().switch_scope_and_registry(part.get("_scope_")) as registry:
         return registry.get(name)
 
 
@@ -43,7 +49,7 @@ def build_part(part: Part, key: str, **shared: Any) -> Any:
             f"{key}: {constructor.__name__} {error}. It takes {', '.join(signature.parameters)}. To replace "
             "an inherited part whole, add _delete_=True."
         ) from error
-    return MODELS.build(arguments)
+    return _registry().build(arguments)
 
 
 def refuse_unread(keys: Mapping[str, Any], model: type, advice: str) -> None:
