@@ -125,7 +125,7 @@ def test_merged_groups_are_the_models_and_share_no_colour(explored, browse):
     (fast := copy.deepcopy(vit)).speed = "fast"
     page = browse(path)
     layers = show(page, "Merged by fast mode")
-    for groups, layer in zip(fast(images[None]).groups[0], layers, strict=True):
+    for groups, layer in zip(torch.no_grad()(fast)(images[None]).groups[0], layers, strict=True):
         members = [(groups == group).nonzero().flatten().tolist() for group in groups.unique()]
         assert sorted(fill["patches"] for fill in layer["fills"]) == sorted(m for m in members if len(m) > 1)
     colours = Counter(fill["colour"] for layer in layers for fill in layer["fills"])

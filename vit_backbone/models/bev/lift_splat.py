@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ...tensors import upload
+from ...tensors import is_capturing, upload
 from ..cameras.tokens import CameraTokens
 from ..parts import Part
 from .depth import DEPTH_BINS, DepthNet
@@ -70,7 +70,8 @@ class LiftSplat(nn.Module):
         stretch = (found.uncertainty[..., None] * steps).exp()[..., None]
         points = (origins + (found.centres[..., None, :] - origins) * stretch).flatten(1, 3)
         weights = (found.chance * found.surface / len(steps)).flatten(1)[..., None].expand(points.shape[:3])
-        summed = splat(found.cells.features.flatten(1, 3), points, weights, self.grid, cameras.is_graph_input)
+        # The points depend on the images, so no graph can pick out those in the grid beforehand.
+        summed = splat(found.cells.features.flatten(1, 3), points, weights, self.grid, is_capturing())
         return summed + found.start.unflatten(1, self.grid.shape).permute(0, 3, 1, 2)
 
 
