@@ -10,6 +10,7 @@ from helpers import learn_by_heart, random_frame, small_vit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mmengine.registry import MODELS
+from test_image_head import MODEL as IMAGE_MODEL
 from test_image_head import best_two, cars, forward_rig
 from torch.testing import assert_close
 
@@ -22,17 +23,11 @@ from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.models.architecture import architecture_of
 from vit_backbone.models.bev.vehicle_head import vehicle_mask
 
-MODEL = dict(
-    type="BEVDetector",
-    classes=("car",),
-    image_size=(48, 96),
-    token_dim=32,
-    dim=16,
+MODEL = IMAGE_MODEL | dict(
     x_range=(-4, 28),
     y_range=(-12, 12),
     cell=1,
     head=[dict(type="CentreHead", temporal=True), dict(type="VehicleMapHead")],
-    freeze_backbone=True,
 )
 
 

@@ -20,6 +20,22 @@ class Detections(NamedTuple):
     scores: Tensor  # [batch, K]
 
 
+def best_first(found: Detections, kept: Tensor) -> Detections:
+    """The boxes that are not `kept` [batch, K] score 0, and go to the end."""
+    scores, order = (found.scores * kept).topk(found.scores.shape[1])
+    return Detections(pick(found.boxes, order), found.labels.gather(1, order), scores)
+
+
+def duplicates(covers: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """For boxes that are best first, and whether each `covers` [batch, K, K] each other one.
+
+    Returns the pairs [batch, better, worse] that are of one class, and the boxes [batch, K] that stay.
+    """
+    order = torch.arange(labels.shape[1], device=labels.device)
+    pairs = covers & (labels[:, None] == labels[..., None]) & (order[:, None] < order)
+    return pairs, ~(pairs & ~pairs.any(1)[..., None]).any(1)  # a box that is covered removes nothing
+
+
 def heading_code(yaw: Tensor) -> Tensor:
     """[..., 1] to [..., 4]."""
     return torch.cat([yaw.sin(), yaw.cos(), (2 * yaw).sin(), (2 * yaw).cos()], -1)

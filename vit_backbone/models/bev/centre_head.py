@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .box_code import CODE, MAX_BOXES, Detections, code_errors, decode, encode, pick
+from .box_code import CODE, MAX_BOXES, Detections, best_first, code_errors, decode, duplicates, encode, pick
 from .grid import BEVGrid
 from .records import Targets, in_box_axes
 
@@ -100,11 +100,7 @@ class CentreHead(nn.Module):
 
 def _without_overlaps(found: Detections) -> Detections:
     """A distance that is unsure gives a ridge of heat with several peaks. All but the best then score 0."""
-    boxes, labels, scores = found
-    better, order = boxes[:, :, None], torch.arange(boxes.shape[1], device=boxes.device)
-    along, across = in_box_axes(boxes[:, None, :, :2] - better[..., :2], better)
+    better = found.boxes[:, :, None]
+    along, across = in_box_axes(found.boxes[:, None, :, :2] - better[..., :2], better)
     inside = (along.abs() < better[..., 3] / 2) & (across.abs() < better[..., 4] / 2)
-    inside = inside & (labels[:, None] == labels[..., None]) & (order[:, None] < order)
-    kept = ~(inside & ~inside.any(1)[..., None]).any(1)  # a box that lies in another removes nothing
-    scores, order = (scores * kept).topk(scores.shape[1])
-    return Detections(pick(boxes, order), labels.gather(1, order), scores)
+    return best_first(found, duplicates(inside, found.labels)[1])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ....tensors import upload
 from ...cameras.tokens import CameraTokens
-from ..box_code import MAX_BOXES, Detections, pick
+from ..box_code import MAX_BOXES, Detections, best_first, pick
 from ..grid import BEVGrid
 from ..records import Targets
 from ..splat import splat
@@ -128,8 +128,7 @@ class ImageHead(nn.Module):
     def predict(self, tokens: CameraTokens) -> dict[str, Tensor]:
         """A box outside the grid scores 0."""
         boxes, labels, scores, _ = self.find(tokens, self.read(tokens))
-        scores, order = (scores * self.grid.index(boxes)[1]).topk(scores.shape[1])
-        return Detections(pick(boxes, order), labels.gather(1, order), scores)._asdict()
+        return best_first(Detections(boxes, labels, scores), self.grid.index(boxes)[1])._asdict()
 
     def find(self, tokens: CameraTokens, cells: Cells) -> Found:
         chances = cells.logits.sigmoid() * cells.real[..., None]

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..box_code import Detections
+from ..box_code import Detections, duplicates
 from .rays import width_across
 
 _DISTANCE_SLACK = 1.0, 0.2  # how far two estimates of one object's distance may differ: metres, and a share
@@ -26,11 +26,8 @@ def merge(found: Detections, origins: Tensor) -> Detections:
     slack = (_DISTANCE_SLACK[0] + _DISTANCE_SLACK[1] * to_box.norm(dim=-1)).maximum(
         width_across(boxes, away) / 2
     )
-    order = torch.arange(boxes.shape[1], device=boxes.device)
-    joins = (across < _WIDTH_SLACK * width_across(boxes, aside)[..., None]) & (along < slack[..., None])
-    joins = joins & (labels[:, None] == labels[..., None]) & (order[:, None] < order)
-    kept = ~joins.any(1)
-    kept = ~(joins & kept[..., None]).any(1)  # a box that has joined another removes nothing
+    covers = (across < _WIDTH_SLACK * width_across(boxes, aside)[..., None]) & (along < slack[..., None])
+    joins, kept = duplicates(covers, labels)
     weights = (joins & ~kept[:, None]) * scores[:, None] ** 2
     shift = (weights[..., None] * steps).sum(2) / (weights.sum(2) + scores**2).clamp(min=1e-12)[..., None]
     return Detections(boxes + F.pad(shift, (0, boxes.shape[-1] - 2)), labels, scores * kept)
