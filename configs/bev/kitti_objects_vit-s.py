@@ -1,9 +1,9 @@
 # Objects found in each image and lifted, over a frozen ViT-S, on KITTI. Give the folder with --data.
-# The first run caches the backbone's output, 6 MB a training frame.
+# The first run caches the backbone's output, 10 MB a training frame.
 custom_imports = dict(imports=["vit_backbone.openmmlab"])
 
 classes = ("car", "pedestrian", "cyclist")
-image_size = (210, 896)
+image_size = (252, 1246)  # KITTI's own resolution, without the sky
 model = dict(
     type="BEVDetector",
     backbone=dict(type="ViTFeatures", pretrained="facebook/dinov2-small", blocks=(2, 5, 8, 11)),

@@ -2,16 +2,20 @@
 # It trains on fewer rows than it is used on, which is quicker. Export it with fine-tune_objects_vit-s.py.
 _base_ = "kitti_lift-splat_vit-s.py"
 
-model = dict(x_range=None, y_range=None, cell=0.8)
+image_size = (210, 896)
+model = dict(image_size=image_size, x_range=None, y_range=None, cell=0.8)
 # Turning the ego frame shows the grid's layers every direction, with one camera at a time.
 augmentation = dict(_base_.train_dataloader.dataset.augmentation, rotation=180)
 kitti = dict(
-    _base_.train_dataloader.dataset, augmentation=augmentation, rename=dict(van="car")
-)  # as the others do
+    _base_.train_dataloader.dataset,
+    image_size=image_size,
+    augmentation=dict(augmentation, zoom=(1.0, 1.6)),  # its lens is wider than the others
+    rename=dict(van="car"),  # as the others do
+)
 scene = dict(
     type="FrameDataset",
     classes=_base_.classes,
-    image_size=_base_.image_size,
+    image_size=image_size,
     augmentation=dict(augmentation, zoom=(0.7, 1.1), one_camera=True),
 )
 scenes = [dict(scene, path="data/nuscenes-0916", box_layout="bevformer"), dict(scene, path="data/lyft-a005")]
