@@ -9,12 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import vit_backbone
+from vit_backbone.geometry.boxes import Boxes
+from vit_backbone.models.bev.records import Prediction, Targets
+from vit_backbone.models.fusion.sequence import TokenSequence
 from vit_backbone.openmmlab import ViTBackbone
+from vit_backbone.vit.tokens import Tokens
 
 PAGE = Path(__file__).parents[1] / "docs/reference/api.md"
 _INTRODUCTION = """# API
 
-Each name is imported from `vit_backbone`, and `ViTBackbone` from `vit_backbone.openmmlab`. The page is
+Each name is imported from `vit_backbone`, and `ViTBackbone` from `vit_backbone.openmmlab`. `Tokens`,
+`TokenSequence`, `Prediction`, `Targets` and `Boxes` are handed to you, and need no import. The page is
 made from the docstrings, by `tools/write_api.py`.
 """
 _SECTIONS = {  # by the start of a module's name; the first that fits
@@ -27,6 +32,12 @@ _SECTIONS = {  # by the start of a module's name; the first that fits
     "geometry": "Frames and rigs",
     "": "Loading, and the rest",
 }
+_RESULTS = (Tokens, TokenSequence, Prediction, Targets, Boxes)
+# Members that only the package's own modules call.
+_INTERNAL = re.compile(
+    "apply|bev_of|checked|chunks|default_parts|depth_of|grid_bound|is_exact|positions_in_blocks|quarter_ends|"
+    "sources|window_of|with_rays|without_rays"
+)
 
 
 def _call(name: str, function: Any) -> str:
@@ -49,21 +60,32 @@ def _text(owner: Any) -> str:
     return re.sub(r"^ {4}([\w*, ]+): ", r"- `\1`: ", text, flags=re.MULTILINE)
 
 
+def _fields(record: type) -> str:
+    """Each field, with the comment beside it."""
+    found = re.findall(r"^ {4}(\w+): [^#\n]*(?:# (.*))?$", inspect.getsource(record), re.MULTILINE)
+    return "\n".join(f"- `{name}`" + (f": {note}" if note else "") for name, note in found)
+
+
 def _entry(name: str, value: Any) -> Iterator[str]:
-    yield from (f"### {name}", f"```text\n{_call(name, value)}\n```", _text(value))
+    call = "" if value in _RESULTS else f"```text\n{_call(name, value)}\n```"
+    yield from (f"### {name}", call, _text(value))
+    if value in (*_RESULTS, vit_backbone.CameraTokens):
+        yield _fields(value)
     ours = [x for x in getattr(value, "__mro__", ()) if x.__module__.startswith("vit_backbone")]
     for key in dict.fromkeys(key for owner in ours for key in vars(owner) if not key.startswith("_")):
+        if _INTERNAL.fullmatch(key) or key in getattr(value, "__annotations__", ()):
+            continue
         member = inspect.getattr_static(value, key)
         if isinstance(member, property | cached_property) and member.__doc__:
             yield f"**`.{key}`** {_text(member)}"
         elif callable(method := getattr(value, key)) and method.__doc__:
-            yield f"**`.{_call(key, method)}`** {_text(method)}"
+            owner = name if isinstance(member, classmethod) else ""
+            yield f"**`{owner}.{_call(key, method)}`** {_text(method)}"
 
 
 def api_page() -> str:
-    public = {name: getattr(vit_backbone, name) for name in vit_backbone.__all__} | {
-        "ViTBackbone": ViTBackbone
-    }
+    public = {name: getattr(vit_backbone, name) for name in vit_backbone.__all__}
+    public |= {value.__name__: value for value in (ViTBackbone, *_RESULTS)}
 
     def section(name: str) -> int:
         module = public[name].__module__.removeprefix("vit_backbone.")

@@ -13,8 +13,8 @@ from .vit.model import ViT
 def load_model(path: PathLike, config: PathLike | None = None, speed: str | float | None = None) -> Any:
     """A trained model, on the CPU and in eval mode.
 
-    A BEV model has `detect(frames)` and `stream()`. A planner and a classifier are called, and so is a 2D
-    detector, with an RGB array [H, W, 3].
+    A BEV model has `detect(frames)` and `stream()`. A 2D detector is called with an RGB array [H, W, 3].
+    A planner, a classifier and a route follower come back as the modules that they are.
 
     Args:
         path: A head file, or a training run's checkpoint.

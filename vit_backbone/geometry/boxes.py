@@ -17,7 +17,7 @@ NO_CLASS = "ignored"  # the label of a box that its dataset puts in no class
 
 @dataclass(frozen=True)
 class Boxes:
-    """Index with a mask or indices to get a subset."""
+    """3D boxes, with one row each in every field. Index with a mask or indices to get a subset."""
 
     values: np.ndarray  # [K, 9] centre x y z, length, width, height, yaw, velocity x y (NaN if unknown)
     labels: np.ndarray  # [K] class names

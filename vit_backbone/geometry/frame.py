@@ -91,7 +91,7 @@ class Frame:
         return torch.tensor(self.annotations.values, dtype=torch.float32)
 
     def edited(self, edits: Sequence[ImageEdit]) -> "Frame":
-        """The one place where images are resized, cropped, padded or flipped."""
+        """Each image resized, cropped, padded or flipped by its `ImageEdit`, with a rig to match."""
         images, maps = zip(*(_edit(image, edit) for image, edit in zip(self.images, edits, strict=True)))
         rig = self.rig.warped(torch.stack(maps), [edit.size for edit in edits])
         regions = tuple(map(_edit_regions, self.ignored_regions, maps, rig.sizes))
@@ -102,6 +102,7 @@ class Frame:
         return self.edited([ImageEdit(size, size)] * len(self.rig))
 
     def select(self, cameras: Sequence[int | str]) -> "Frame":
+        """The frame of these cameras, by index or name, in this order."""
         rig = self.rig.select(cameras)
         kept = [self.rig.names.index(name) for name in rig.names]
         images, regions = tuple(self.images[i] for i in kept), tuple(self.ignored_regions[i] for i in kept)

@@ -25,7 +25,7 @@ class Lens:
 
     Args:
         model: "pinhole", "opencv" or "fisheye".
-        coefficients: None for a pinhole, k1 k2 p1 p2 [k3 [k4 k5 k6]] for "opencv", k1 k2 k3 k4 for "fisheye".
+        coefficients: () for a pinhole, k1 k2 p1 p2 [k3 [k4 k5 k6]] for "opencv", k1 k2 k3 k4 for "fisheye".
     """
 
     model: str = "pinhole"

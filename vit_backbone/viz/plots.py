@@ -85,7 +85,7 @@ def _filter_plot(components: Tensor) -> "Figure":
 
 @torch.no_grad()
 def plot_vit(vit: Encoder, images: Tensor) -> dict[str, "Figure"]:
-    """matplotlib figures by name, for normalised images. `positions` needs a table that is added."""
+    """matplotlib figures for normalised images: `attention_distance`, `filters`, and any `positions`."""
     spec = vit.spec
     maps = vit.attention(images, range(spec.depth))
     grid = (-(-images.shape[-2] // spec.patch), -(-images.shape[-1] // spec.patch))

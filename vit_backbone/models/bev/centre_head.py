@@ -42,7 +42,7 @@ class CentreHead(nn.Module):
         nn.init.constant_(self.output.bias[: self.classes], -4.6)
 
     def forward(self, bev: Tensor) -> tuple[Tensor, Tensor]:
-        """Class logits [batch, cells, classes] and box codes [batch, cells, CODE]."""
+        """Class logits [batch, cells, classes] and box codes [batch, cells, 12], which `predict` decodes."""
         out = self.output(self.hidden(bev)).float().flatten(2).transpose(1, 2)
         centres = F.pad(self.grid.centres(bev.device), (0, CODE - 2))
         return out[..., : self.classes], out[..., self.classes :] + centres

@@ -45,7 +45,7 @@ class BEVDetector(BaseModel):
     `dim`, `token_dim`, `grid` and `classes` that its constructor names.
 
     Args:
-        classes: The names of the boxes' classes.
+        classes: The names of the boxes' classes. In a config, None makes training take those of its data.
         backbone: Anything that takes normalised images [count, 3, H, W] and returns one or more maps
             [count, channels, rows, columns]; or a `ViT`, or an `ImageBackbone`. By default `ViTFeatures`.
         neck: Takes the backbone's maps, and returns maps.

@@ -123,7 +123,7 @@ class BEVGrid:
         )
 
     def align(self, old: Tensor, old_from_new: np.ndarray | Tensor) -> Tensor:
-        """Earlier maps [(batch,) channels, y, x], resampled into today's ego frame. Unseen ground is zero.
+        """Earlier maps [(batch,) channels, y, x], resampled into the present ego frame. Unseen ground is 0.
 
         `old_from_new` is [(batch,) 4, 4].
         """

@@ -12,7 +12,7 @@ SURE = 0.15  # the least score of an earlier box
 
 
 def with_velocities(now: Boxes, before: Boxes, seconds: float) -> Boxes:
-    """Both are in today's ego frame. Objects move along their length, and one with no match keeps its NaN."""
+    """Both are in the present ego frame. Objects move along their length. One with no match keeps NaN."""
     before = before[before.scores >= SURE]
     if not len(now) or not len(before):
         return now

@@ -72,7 +72,7 @@ class QueryHead(nn.Module):
         self.layers = nn.ModuleList(_Layer(dim, self.classes) for _ in range(layers))
 
     def forward(self, bev: Tensor) -> tuple[Tensor, Tensor]:
-        """Every layer's logits [layers, batch, queries, classes] and box codes [..., CODE]."""
+        """Every layer's logits [layers, batch, queries, classes] and box codes [..., 12]."""
         x, xy = (start.expand(len(bev), -1, -1) for start in (self.content, self.grid.from_unit(self.start)))
         all_logits, codes = [], []
         for layer in self.layers:

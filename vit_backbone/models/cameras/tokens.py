@@ -21,10 +21,13 @@ _NEEDS_CALIBRATION = (
 
 @dataclass(frozen=True)
 class CameraTokens:
-    """Each camera's map lies in the top left of its slot of `features`, and the rest of the slot is zero."""
+    """A batch's tokens from all cameras, with their calibration.
+
+    Each camera's map lies in the top left of its slot of `features`, and the rest of the slot is zero.
+    """
 
     features: Tensor  # [batch, cameras, rows, columns, dim]
-    grids: Grids  # (0, 0) for a masked camera. They are plain numbers, so reading them never waits for a GPU.
+    grids: Grids  # each map's rows and columns, or (0, 0) if masked. As plain numbers, they wait for no GPU.
     stride: int  # pixels a token
     cameras: Cameras | None = None  # the calibration, if the encoder was given any
     query: Tensor | None = None  # [batch, dim], pooled over all cameras
@@ -75,6 +78,7 @@ class CameraTokens:
 
     @property
     def calibration(self) -> Cameras:
+        """`cameras`, or an error if the encoder was given none."""
         if self.cameras is None:
             raise InputError(_NEEDS_CALIBRATION)
         return self.cameras

@@ -89,6 +89,7 @@ class ActionTokenizer(nn.Module):
         return ((values - low) / (2 * self.error_bound)).clamp(0, self.bins - 1).long().flatten(-2)
 
     def decode(self, ids: Tensor) -> Tensor:
+        """Undoes `encode`: each id becomes the middle of its bin."""
         low = self.ranges[0]
         if ids.is_floating_point() or ids.shape[-1] % len(low) or ((ids < 0) | (ids >= self.bins)).any():
             raise InputError(f"Action ids must be integers in 0..{self.bins - 1}, {len(low)} for each step.")

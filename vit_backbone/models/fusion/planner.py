@@ -25,7 +25,9 @@ _STEP_METRES = 3.0  # the usual distance between waypoints
 
 
 class WaypointPlanner(BaseModel):
-    """The cameras' global query is the ego query. It joins the streams, and its output gives the path.
+    """Plans six waypoints from cameras, a command and the ego state.
+
+    The cameras' global query is the ego query. It joins the streams, and its output gives the path.
 
     Args:
         backbone, neck, freeze_backbone, feature_cache, feature_cache_gb, image_size: As in `BEVDetector`.

@@ -14,7 +14,10 @@ IGNORED = -100  # the label that torch's cross-entropy skips
 
 @dataclass(frozen=True)
 class TokenSequence:
-    """A sample's real tokens are contiguous and in the adapter's order, with all padding on one side."""
+    """The joined streams. `sequence[name]` gives one stream's tokens back.
+
+    A sample's real tokens are contiguous and in the adapter's order, with all padding on one side.
+    """
 
     tokens: Tensor  # [batch, L, dim], zero at padding
     mask: Tensor  # [batch, L], True for real tokens

@@ -25,6 +25,7 @@ class TextEncoder(nn.Module):
 
     @classmethod
     def from_pretrained(cls, pretrained: str) -> "TextEncoder":
+        """The tokenizer and the embeddings of a language model, by hub name or folder."""
         library = import_transformers()
         try:
             tokenizer = library.AutoTokenizer.from_pretrained(pretrained, trust_remote_code=False)

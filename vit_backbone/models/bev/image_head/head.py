@@ -126,7 +126,7 @@ class ImageHead(nn.Module):
         return splat(cells.features.flatten(1, 3), centres, scores, self.grid)
 
     def predict(self, tokens: CameraTokens) -> dict[str, Tensor]:
-        """A box outside the grid scores 0."""
+        """`boxes`, `labels` and `scores`. A box outside the grid scores 0."""
         boxes, labels, scores, _ = self.find(tokens, self.read(tokens))
         return best_first(Detections(boxes, labels, scores), self.grid.index(boxes)[1])._asdict()
 
