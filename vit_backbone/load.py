@@ -30,7 +30,7 @@ def load_model(path: PathLike, config: PathLike | None = None, speed: str | floa
 def set_speed(model: Any, path: PathLike | None, speed: str | float | None) -> list[ViT]:
     """Give `speed`, or the default for the file at `path`, to the model's ViTs. Returns them.
 
-    Only for the shipped head is it known that bfloat16 changes no score. Users' files keep their numbers.
+    The shipped head takes bfloat16 where that is quicker. Users' files keep their numbers.
     """
     from .formats.heads import REAL_HEAD
 

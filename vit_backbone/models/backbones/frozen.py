@@ -14,7 +14,7 @@ from ...tensors import full_precision, is_capturing, upload
 from .feature_cache import FeatureCache
 from .features import ImageBackbone
 
-CACHE_GB = 20.0  # room for the largest shipped config, twice
+CACHE_GB = 20.0  # room for the largest shipped config
 
 
 def _bytes(tensor: Tensor) -> Tensor:
