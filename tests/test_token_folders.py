@@ -12,8 +12,10 @@ from PIL import Image
 from torch.testing import assert_close
 
 from vit_backbone import InputError, MultiCameraEncoder, ViT, config_path, open_frames, open_tokens
+from vit_backbone.datasets.scenes.write import write_scenes
 from vit_backbone.formats import token_folder
 from vit_backbone.formats.token_file import scaled
+from vit_backbone.formats.token_folder import identify
 from vit_backbone.models.backbones.features import ViTFeatures
 
 
@@ -144,3 +146,14 @@ def test_keeping_the_aspect_ratio():
         height <= 30 and width <= 40 and (height == 30 or width == 40) for height, width in kept.rig.sizes
     )
     assert len(set(scaled(frame, (30, 40), keep_aspect=True, pad=True).rig.sizes)) == 1
+
+
+def test_a_frame_is_recognised_whatever_last_digits_a_cpu_gives_its_boxes(tmp_path):
+    write_scenes(tmp_path / "scenes", train=1, val=0, frames=1, size=(36, 64))
+    record = open_frames(tmp_path / "scenes")[0]
+
+    def moved_by(metres):
+        boxes = replace(record.annotations, values=record.annotations.values + metres)
+        return identify(replace(record, annotations=boxes))
+
+    assert moved_by(1e-14) == moved_by(-1e-14) == identify(record) != moved_by(1e-3)

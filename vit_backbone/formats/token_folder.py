@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from .fingerprint import digest, sample_file
 
 FORMAT, VERSION = "vit_backbone.token_folder", 1
 INDEX_NAME = "tokens.json"
+_DECIMALS = 6  # to which a frame's numbers count when it is recognised
 
 
 def is_token_folder(path: PathLike) -> bool:
@@ -69,8 +70,26 @@ def _columns(boxes: Boxes) -> dict[str, np.ndarray]:
 
 
 def identify(record: FrameRecord) -> str:
-    """A hash of all of a frame but its images."""
-    return digest([describe(record), record.rig.intrinsics, record.rig.ego_from_camera])
+    """A hash of all of a frame but its images. It leaves out the last digits, which differ between CPUs."""
+    text = json.dumps([record.rig.intrinsics.tolist(), record.rig.ego_from_camera.tolist()])
+    return digest(json.loads(x, parse_float=_rounded) for x in (describe(record), text))
+
+
+def _rounded(number: str) -> float:
+    return round(float(number), _DECIMALS) + 0.0  # which also turns -0.0 into 0.0
+
+
+def with_stored_digits(record: FrameRecord, path: Path) -> FrameRecord:
+    """With the boxes of the frame file at `path`, if they differ from its own only in the last digits."""
+    if not path.exists():
+        return record
+    with _opened(path) as file:
+        about = json.loads(file.metadata()["frame"])
+    for key in ("annotations", "ignored_boxes"):
+        now, then = getattr(record, key), Boxes.of(**about[key]).values
+        if now.values.shape == then.shape and np.allclose(now.values, then, 0, 10**-_DECIMALS, True):
+            record = replace(record, **{key: replace(now, values=then)})
+    return record
 
 
 def image_marks(records: Sequence[FrameRecord]) -> list[str]:

@@ -144,7 +144,11 @@ def _outdated_frames(
         changes = describe_changes(changed, old, new).replace("fingerprint", "the hash of the weights")
         raise InputError(f"{folder} holds tokens of other settings: {changes}. Choose another -o.")
     if (known := stored.get("identities")) is None:
-        source = token_source_of_version_1(records, [token_folder.describe(record) for record in records])
+        as_stored = (
+            token_folder.with_stored_digits(record, token_folder.frame_path(folder, number))
+            for number, record in enumerate(records)
+        )
+        source = token_source_of_version_1(records, [token_folder.describe(record) for record in as_stored])
         known = identities if source == stored.get("source") else [""]
     outdated = [number for number, (then, now) in enumerate(zip(known, identities)) if then != now]
     if len(known) > len(identities) or len(outdated) == len(known):
