@@ -222,7 +222,7 @@ class WrappedLinear(nn.Module):
 
 class ScaledLinear(nn.Linear):
     def forward(self, x):
-        return 8 * super().forward(x)
+        return -2 * super().forward(x)  # a large factor would magnify the rounding in attention
 
 
 @pytest.mark.parametrize("name", ["qkv", "proj", "fc1", "fc2"])
