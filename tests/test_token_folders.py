@@ -15,7 +15,6 @@ from vit_backbone import InputError, MultiCameraEncoder, ViT, config_path, open_
 from vit_backbone.datasets.scenes.write import write_scenes
 from vit_backbone.formats import token_folder
 from vit_backbone.formats.token_file import scaled
-from vit_backbone.formats.token_folder import identify
 from vit_backbone.models.backbones.features import ViTFeatures
 
 
@@ -154,6 +153,6 @@ def test_a_frame_is_recognised_whatever_last_digits_a_cpu_gives_its_boxes(tmp_pa
 
     def moved_by(metres):
         boxes = replace(record.annotations, values=record.annotations.values + metres)
-        return identify(replace(record, annotations=boxes))
+        return token_folder.identify(replace(record, annotations=boxes))
 
-    assert moved_by(1e-14) == moved_by(-1e-14) == identify(record) != moved_by(1e-3)
+    assert moved_by(1e-14) == moved_by(-1e-14) == token_folder.identify(record) != moved_by(1e-3)

@@ -87,7 +87,8 @@ def with_stored_digits(record: FrameRecord, path: Path) -> FrameRecord:
         about = json.loads(file.metadata()["frame"])
     for key in ("annotations", "ignored_boxes"):
         now, then = getattr(record, key), Boxes.of(**about[key]).values
-        if now.values.shape == then.shape and np.allclose(now.values, then, 0, 10**-_DECIMALS, True):
+        same_count = now.values.shape == then.shape
+        if same_count and np.allclose(now.values, then, rtol=0, atol=10**-_DECIMALS, equal_nan=True):
             record = replace(record, **{key: replace(now, values=then)})
     return record
 
