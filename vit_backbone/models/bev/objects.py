@@ -17,7 +17,7 @@ from ..parts import Part, build_part
 from .box_code import heading_code, pick
 from .grid import BEVGrid
 from .image_head.head import Cells, Found, ImageHead
-from .image_head.network import FINER
+from .image_head.network import FINER, read_pixels
 from .image_head.rays import LOG_UNCERTAINTY
 from .records import Targets, in_box_axes
 
@@ -109,13 +109,9 @@ class ObjectFinder(nn.Module):
         """What the cameras show where each grid cell meets the ground, unless an object hides it."""
         maps = self.ground_embedding(cells.features) * (1 - chance[..., None])
         pixels, seen = cells.calibration.project(F.pad(self.grid.centres(maps.device), (0, 1)))
-        places = torch.stack(
-            [(pixels[..., i] + 0.5) / (cells.stride * maps.shape[3 - i]) for i in (0, 1)], -1
-        )
-        places = (2 * places - 1).where(seen[..., None], -2).flatten(0, 1)[:, None]
-        maps = cells.without_padding(maps).flatten(0, 1).permute(0, 3, 1, 2).float()
-        read = F.grid_sample(maps, places, align_corners=False)[:, :, 0].unflatten(0, seen.shape[:2])
-        return (read.sum(1) / seen.sum(1, keepdim=True).clamp(min=1)).mT.to(cells.features.dtype)
+        pixels = pixels.where(seen[..., None], -cells.stride)  # a cell outside the image
+        read = read_pixels(cells.without_padding(maps), pixels, cells.stride)
+        return (read.sum(1) / seen.sum(1)[..., None].clamp(min=1)).to(cells.features.dtype)
 
 
 def _cover(places: Tensor, boxes: Tensor, margin: float) -> Tensor:

@@ -80,19 +80,21 @@ class BoxRefiner(nn.Module):
         """`guesses` is [batch, cameras, K, CODE], one for each line of `rays`; a cell has `side` pixels."""
         with torch.no_grad():
             pixels, _ = cameras.project(_lattice(rays, rays.boxes(guesses)).flatten(2, 3))
-            places = torch.stack(
-                [(pixels[..., i] + 0.5) / (side * features.shape[3 - i]) for i in (0, 1)], -1
-            )
-        maps = (
-            (self.narrow(features) * real.view_as(features[..., :1]))
-            .flatten(0, 1)
-            .permute(0, 3, 1, 2)
-            .float()
-        )
-        read = F.grid_sample(maps, 2 * places.flatten(0, 1)[:, None].clamp(-1, 2) - 1, align_corners=False)
-        read = read[:, :, 0].mT.reshape(*guesses.shape[:3], -1)
+        maps = self.narrow(features) * real.view_as(features[..., :1])
+        read = read_pixels(maps, pixels, side).reshape(*guesses.shape[:3], -1)
         known = torch.cat([0 * guesses[..., :2], guesses[..., 2:]], -1)
         return guesses + self.correction(self.layers(torch.cat([read, known], -1).to(features.dtype))).float()
+
+
+def read_pixels(maps: Tensor, pixels: Tensor, side: float) -> Tensor:
+    """[batch, cameras, K, width] in float32: what each camera's map shows at its K pixels, or 0 outside it.
+
+    `maps` is [batch, cameras, rows, columns, width], in cells of `side` pixels.
+    """
+    places = torch.stack([(pixels[..., i] + 0.5) / (side * maps.shape[3 - i]) for i in (0, 1)], -1)
+    places = 2 * places.flatten(0, 1)[:, None].clamp(-1, 2) - 1
+    read = F.grid_sample(maps.flatten(0, 1).permute(0, 3, 1, 2).float(), places, align_corners=False)
+    return read[:, :, 0].mT.unflatten(0, pixels.shape[:2])
 
 
 def _lattice(rays: Rays, boxes: Tensor) -> Tensor:
