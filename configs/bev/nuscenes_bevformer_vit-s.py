@@ -8,13 +8,15 @@ classes = (
 image_size = (448, 1120)
 model = dict(
     type="BEVDetector",
-    backbone=dict(type="ViTFeatures", pretrained="facebook/dinov2-small", vit=dict(drop_path=0.1)),
+    backbone=dict(
+        type="ViTFeatures", pretrained="facebook/dinov2-small", blocks=(2, 5, 8, 11), vit=dict(drop_path=0.1)
+    ),
     classes=classes,
     image_size=image_size,
     heights=(-2.0, 4.0),
     token_dim=256,
     view=dict(type="BEVCrossAttention", objects=dict(type="ImageHead"), layers=3, heads=8, temporal=True),
-    head=[dict(type="QueryHead"), dict(type="VehicleMapHead")],
+    head=[dict(type="CentreHead", temporal=True), dict(type="VehicleMapHead")],
 )
 
 frames = dict(type="FrameDataset", path="data/nuscenes", classes=classes, image_size=image_size, history=True)

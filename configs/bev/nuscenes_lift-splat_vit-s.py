@@ -4,6 +4,5 @@ _base_ = "nuscenes_bevformer_vit-s.py"
 model = dict(
     dim=128,
     view=dict(_delete_=True, type="LiftSplat", objects=dict(type="ImageHead")),
-    head=[dict(type="CentreHead", temporal=True), dict(type="VehicleMapHead")],
 )
 train_dataloader = dict(dataset=dict(history=False))
