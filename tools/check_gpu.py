@@ -27,6 +27,8 @@ from vit_backbone.engine import running
 from vit_backbone.engine.configs import load_config
 from vit_backbone.evaluation.bench.contenders import timm_twin
 from vit_backbone.evaluation.bench.gpu import speed_table
+from vit_backbone.models.classifier import Classifier
+from vit_backbone.models.vlm.routes import POINTS, SPACING, RouteFollower
 from vit_backbone.openmmlab import ViTBackbone
 
 GPU = torch.device("cuda")
@@ -88,6 +90,29 @@ def outputs(weights: str, device: torch.device, dtype: torch.dtype | None) -> di
         }
 
 
+def predictions(weights: str, device: torch.device, dtype: torch.dtype | None) -> dict[str, Tensor]:
+    """Likewise for whole predictions. Of boxes, only the best score is steady under rounding."""
+    torch.manual_seed(0)
+    vit, scene = ViT.from_pretrained(weights), Scene(0, "demo", 0, 2)
+    small = partial(BEVDetector, ("car",), image_size=(56, 112), dim=32, reach=16, cell=1)
+    heads: list[Any] = [{"type": "CentreHead", "temporal": True}, {"type": "VehicleMapHead"}]
+    models = {
+        "ImageHead's boxes": small(copy.deepcopy(vit)),
+        "CentreHead's boxes": small(copy.deepcopy(vit), view={"type": "LiftSplat"}, head=heads),
+        "QueryHead's boxes": small(copy.deepcopy(vit), head={"type": "QueryHead", "queries": 20}),
+        "boxes over ResNet-50": small({"type": "ResNetFeatures", "pretrained": None, "fine": True}),
+    }
+    classifier, images = Classifier(vit, ("day", "night")).eval().to(device), torch.randn(2, 3, 56, 56)
+    with torch.no_grad(), torch.autocast(device.type, dtype, enabled=dtype is not None):
+        found = {"classifier": classifier(images.to(device))}
+        for name, model in models.items():
+            for parameter in model.heads.parameters():
+                parameter.masked_fill_(parameter < -4, -1)  # the classes' biases, or no box would be kept
+            stream = model.to(device).stream()
+            found[name] = torch.tensor([stream(scene.frame(index)).boxes.scores.max() for index in (0, 1)])
+    return found
+
+
 def _steady_losses(losses: dict[str, Tensor]) -> Tensor:
     """Without that of the refiner, which trains on random cells."""
     return torch.stack([value for name, value in losses.items() if name != "loss_box_image"])
@@ -101,13 +126,20 @@ def language_model(source: str) -> str:
         errors[speed] = error(vlm.logits(frames, question), wanted)
         vlm.answer(frames, question, max_tokens=2)
         vlm.loss(frames, question, "A road.", streams={"route": torch.ones(1, 2, 4, device=GPU)}).backward()
+    follower = RouteFollower(CameraVLM.from_pretrained(source, streams={"route": 4}), blocks=(0,)).eval()
+    ahead = torch.tensor([[[(SPACING * (point + 1), 0.0) for point in range(POINTS)]]])
+    wanted = follower(frames, ahead).blocked
+    errors["route follower"] = error(follower.to(GPU)(frames, ahead.to(GPU)).blocked, wanted)
     return within(0.1, errors)
 
 
 def agreement(weights: str, dtype: torch.dtype | None, limit: float) -> str:
     if dtype == torch.bfloat16 and not torch.cuda.is_bf16_supported():
         return "this GPU has no bfloat16"
-    wanted, found = outputs(weights, torch.device("cpu"), None), outputs(weights, GPU, dtype)
+    wanted, found = (
+        outputs(weights, *where) | predictions(weights, *where)
+        for where in ((torch.device("cpu"), None), (GPU, dtype))
+    )
     return within(limit, {name: error(found[name], wanted[name]) for name in wanted})
 
 
