@@ -1,6 +1,7 @@
 """Rig files that name videos, and the calibration files of ROS, Kalibr and OpenCV."""
 
 import json
+import struct
 from pathlib import Path
 
 import cv2
@@ -84,6 +85,62 @@ def test_videos_pair_by_time(folder):
     assert other[0].token != frames[0].token  # by which stored results notice the change
 
 
+@pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
+def test_a_start_may_be_a_unix_time_in_any_unit(folder, unit):
+    fast, slow = (
+        dict(video=name, start=unit * at)
+        for name, at in (("fast.mp4", 1_700_000_000), ("slow.avi", 1_700_000_002))
+    )
+    frame = open_frames(save(folder, fast, slow))[1].load()
+    assert numbers_in(frame) == [63, 1] and frame.seconds == pytest.approx(1_700_000_002.1, abs=1e-3)
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_a_rotation_mark_is_applied_as_the_rig_file_says(folder, degrees):
+    content, path = bytearray((folder / "fast.mp4").read_bytes()), folder / f"phone{degrees}.mp4"
+    cos, sin = (round(65536 * f(np.radians(degrees))) for f in (np.cos, np.sin))
+    struct.pack_into(
+        ">5i", content, content.index(b"tkhd") + 44, cos, sin, 0, -sin, cos
+    )  # the track's matrix
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=f"turned by {degrees} degrees.*calibrated_on"):
+        open_frames(save(folder, dict(video=path.name)))
+    stored, shown = (
+        load_frame(save(folder, dict(video=path.name, calibrated_on=way), trust_calibration=True), 100)
+        for way in ("stored", "shown")
+    )
+    assert numbers_in(stored) == [100] and stored.token != shown.token
+    assert torch.equal(shown.images[0], stored.images[0].rot90(-degrees // 90, (1, 2)))
+
+
+def test_no_picture_of_a_video_is_lost_without_a_word(folder):
+    content = bytearray((V3 / "front.mp4").read_bytes())
+    middle = content.index(b"mdat") + 2000
+    content[middle : middle + 200] = bytes(200)
+    (folder / "hole.mp4").write_bytes(content)
+    with pytest.raises(InputError, match="hole.mp4 is damaged at"):
+        open_frames(save(folder, dict(video="hole.mp4")))
+
+    write_video(folder / "part.ts", 60, 30, "mpg2")
+    assert len(open_frames(save(folder, dict(video="part.ts")))) == 60
+    (folder / "joined.ts").write_bytes(2 * (folder / "part.ts").read_bytes())
+    with pytest.raises(InputError, match="joined.ts goes back at 1.9"):
+        open_frames(save(folder, dict(video="joined.ts")))
+
+    write_video(folder / "whole.mkv", 180, 30)
+    content = (folder / "whole.mkv").read_bytes()
+    (folder / "half.mkv").write_bytes(content[: len(content) // 2])
+    assert check_frames(open_frames(save(folder, dict(video="whole.mkv")))).warnings == []
+    (warning,) = check_frames(open_frames(save(folder, dict(video="half.mkv")))).warnings
+    assert "half.mkv ends 3." in warning
+
+
+def test_the_last_pictures_of_an_avi_with_b_frames_are_kept(folder):
+    frames = open_frames(save(folder, dict(video=str(V3.with_name("b_frames.avi")))))
+    assert [numbers_in(frame.load())[0] for frame in frames] == list(range(20))
+    assert [frame.seconds for frame in frames] == pytest.approx(np.arange(20) / 10, abs=1e-3)
+
+
 def test_a_rate_or_the_frames_seconds_choose_the_moments(folder):
     frames = open_frames(save(folder, dict(video="fast.mp4"), rate=2))
     assert [numbers_in(frame.load()) for frame in frames] == [[15 * i] for i in range(12)]
@@ -104,6 +161,9 @@ def test_a_video_with_a_file_of_times_pairs_with_images(folder):
     assert [numbers_in(frame.load()) for frame in open_frames(path)] == [[n, 10 + n] for n in range(5)]
     (folder / "times.csv").write_text("".join(f"{i},5\n" for i in range(50)))  # a decimal comma, or columns
     with pytest.raises(InputError, match="times.csv, line 1 is '0,5'"):
+        open_frames(path)
+    (folder / "times.csv").write_text("\n".join([*lines[:7], *lines[6:-1]]))
+    with pytest.raises(InputError, match="times.csv, line 8: .* must be later"):
         open_frames(path)
 
 
@@ -127,7 +187,9 @@ def test_a_data_loaders_workers_decode_for_themselves(folder):
         ([dict(video="fast.mp4")], dict(frames=[dict(seconds=1), dict(seconds=1.01)]), "same pictures"),
         ([dict(video="fast.mp4")], dict(frames=[{}]), "give 180 frames, and `frames` lists 1"),
         ([dict(video="fast.mp4", width=128, height=96)], {}, "fast.mp4 is 64x48|do not fit"),
-        ([dict(video="gone.mp4")], {}, "gone.mp4 is no video file"),
+        ([dict(video="gone.mp4")], {}, "gone.mp4 does not exist"),
+        ([dict(video="fast.mp4", start="12:30:01")], {}, "`start` is '12:30:01'. Give seconds"),
+        ([dict(video="fast.mp4", calibrated_on="up")], {}, "must be `shown` or `stored`"),
         ([dict(video="cut.mp4")], {}, "cut.mp4. It may be cut off"),
         ([dict(images="fast.mp4")], {}, "Give it as `video`"),
     ],
@@ -200,6 +262,28 @@ def test_opencv_calibration(folder, name):
         open_frames(save(folder, from_file(name)))
     rig = load_frame(save(folder, from_file(name, distortion=dict(model="fisheye")))).rig
     assert_projects_as_opencv(rig, 0, "equidistant", fisheye)
+
+
+def test_the_size_from_opencvs_interactive_calibration_is_checked(folder):
+    write_opencv(folder / "camera.xml", cameraMatrix=K, dist_coeffs=np.zeros((1, 5)))
+    size = "<cameraResolution>66 48</cameraResolution><cameraMatrix "
+    (folder / "camera.xml").write_text((folder / "camera.xml").read_text().replace("<cameraMatrix ", size))
+    with pytest.raises(InputError, match="calibrated for 66x48"):
+        load_frame(save(folder, from_file("camera.xml")))
+
+
+def test_calibration_files_as_other_tools_leave_them(folder):
+    lens = LENSES["equidistant"]
+    camera = dict(camera_model="pinhole", intrinsics=[50, 52, 31.5, 24.5], resolution=[64, 48])
+    camera |= dict(distortion_model="equidistant", distortion_coeffs=[*lens, 0])
+    (folder / "vins.yaml").write_text("%YAML:1.0\n\n" + yaml.safe_dump(dict(cam0=camera)))
+    assert_projects_as_opencv(load_frame(save(folder, from_file("vins.yaml"))).rig, 0, "equidistant", lens)
+    (folder / "echo.txt").write_text(2 * (yaml.safe_dump(camera_info("plumb_bob")) + "---\n"))
+    (folder / "ost.txt").write_text("# oST version 5.0 parameters\n\n[image]\n\nwidth\n64\n")
+    np.savez(folder / "camera.npz", mtx=K)
+    for name, message in {"echo.txt": "Keep one", "ost.txt": "ost.yaml", "camera.npz": "FileStorage"}.items():
+        with pytest.raises(InputError, match=f"{name}.*{message}"):
+            open_frames(save(folder, from_file(name)))
 
 
 @pytest.mark.parametrize("posed", range(3))

@@ -21,6 +21,11 @@ _MODELS = {
     **dict.fromkeys(("plumb_bob", "rational_polynomial", "radtan", "none", ""), "opencv"),
     **dict.fromkeys(("equidistant", "equi", "fisheye"), "fisheye"),
 }
+_ARRAY_FILES = (".npz", ".npy", ".pkl", ".p", ".mat")
+_NOT_READ = (
+    "it is no calibration file that is read. Give ROS's ost.yaml, Kalibr's camchain.yaml or a file from "
+    "cv2.FileStorage, or write `intrinsics` and `distortion` in the rig file."
+)
 
 
 class FileCamera(NamedTuple):
@@ -30,14 +35,10 @@ class FileCamera(NamedTuple):
 
 def read_calibration_file(path: Path, camera: str, name: str) -> FileCamera:
     """`camera` picks one of Kalibr's cameras. If empty, it is the only one, or the one called `name`."""
-    text = read_text(path, limits.YAML_BYTES)
-    if "opencv-matrix" in text or "opencv_storage" in text:
-        content = _opencv_storage(text, path)
-    else:  # `rostopic echo` ends a message with three dashes
-        content = parse_yaml(re.sub(r"\n---\s*\Z", "\n", text), path)
+    content = _read(path)
     with naming(path):
         if not isinstance(content, dict):
-            raise InputError("it is no calibration file of ROS, Kalibr or OpenCV.")
+            raise InputError(_NOT_READ)
         chain = {key: own for key, own in content.items() if isinstance(own, dict) and "intrinsics" in own}
         if not chain:
             return FileCamera(_camera_keys(content))
@@ -45,6 +46,19 @@ def read_calibration_file(path: Path, camera: str, name: str) -> FileCamera:
         if camera not in chain:
             raise InputError(f"it holds {', '.join(chain)}. Name one with `calibration_camera`.")
         return FileCamera(_kalibr_keys(chain[camera]), _place_in_chain(chain, camera))
+
+
+def _read(path: Path) -> Any:
+    if path.suffix.lower() in _ARRAY_FILES or (text := read_text(path, limits.YAML_BYTES)).startswith(
+        "# oST"
+    ):
+        return None
+    if "opencv-matrix" in text or "opencv_storage" in text:
+        return _opencv_storage(text, path)
+    if len(re.findall(r"^(?:header|image_width):", text, re.MULTILINE)) > 1:
+        raise InputError(f"{path} holds several messages. Keep one, up to its `---`.")
+    # `rostopic echo` ends a message with three dashes. OpenVINS starts Kalibr's file as OpenCV would.
+    return parse_yaml(re.sub(r"\A%YAML:1.0|\n---\s*\Z", "", text), path)
 
 
 def _opencv_storage(text: str, path: Path) -> dict[str, Any]:
@@ -55,6 +69,8 @@ def _opencv_storage(text: str, path: Path) -> dict[str, Any]:
         nodes = {key: storage.getNode(key) for key in storage.root().keys()}  # noqa: SIM118  (not a dict)
         content = {key: node.real() for key, node in nodes.items() if node.isReal() or node.isInt()}
         content |= {key: node.string() for key, node in nodes.items() if node.isString()}
+        if "cameraResolution" in nodes and (size := nodes["cameraResolution"]).isSeq():
+            content["cameraResolution"] = [size.at(index).real() for index in range(size.size())]
         return content | {k: n.mat() for k, n in nodes.items() if n.isMap() and "dt" in n.keys()}  # noqa: SIM118
     except (cv2.error, SystemError) as error:
         raise InputError(f"OpenCV cannot read {path}. Write it again with cv2.FileStorage.") from error
@@ -74,6 +90,8 @@ def _camera_keys(content: dict[str, Any]) -> dict[str, Any]:
         model = "fisheye" if float(values["fisheyemodel"]) else "plumb_bob"
     distortion = _distortion(model, one_of(_COEFFICIENTS, "distortion_coefficients"))
     size = {side: values.get(f"image{side}", values.get(side)) for side in ("width", "height")}
+    if "cameraresolution" in values:  # as OpenCV's interactive calibration writes
+        size = dict(zip(size, numbers(values["cameraresolution"], "cameraResolution", (2,))))
     return {"intrinsics": intrinsics, "distortion": distortion} | (size if all(size.values()) else {})
 
 
@@ -88,7 +106,11 @@ def _distortion(model: str | None, given: Any) -> dict[str, Any]:
         return {"coefficients": coefficients}
     if _MODELS[model or ""] == "opencv" and not coefficients.any():
         return {"model": "pinhole", "coefficients": ()}
-    return {"model": _MODELS[model or ""], "coefficients": coefficients[:8]}
+    if _MODELS[model or ""] == "opencv":
+        return {"model": "opencv", "coefficients": coefficients[:8]}
+    if len(coefficients) < 4 or coefficients[4:].any():  # some ROS drivers add a zero
+        raise InputError(f"an equidistant lens has 4 coefficients, not {len(coefficients)}. Check the model.")
+    return {"model": "fisheye", "coefficients": coefficients[:4]}
 
 
 def _kalibr_keys(camera: dict[str, Any]) -> dict[str, Any]:

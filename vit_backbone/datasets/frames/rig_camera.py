@@ -12,14 +12,15 @@ from ...geometry.lens import Lens
 from ...geometry.poses import numbers
 from ..images import BOXES_SUFFIX, is_drawing, list_images, read_header
 from .calibration_files import FileCamera, read_calibration_file
-from .clocks import ticks_per_second
+from .clocks import ticks_per_second, unit_of_date
 from .pairing import in_name_order, times_in_names
 from .record import stored_size
 from .rig_fields import fields, read_path, read_pose, word
-from .video import VIDEO_SUFFIXES, open_video
+from .video import VIDEO_SUFFIXES, Video, open_video
 
 CALIBRATION_KEYS = ("intrinsics", "ego_from_camera", "distortion", "width", "height")
-_KEYS = ("images", "video", "start", "times", "calibration", "calibration_camera", "ignored_regions")
+_PICTURE_KEYS = ("images", "video", "calibrated_on", "start", "times")
+_KEYS = (*_PICTURE_KEYS, "calibration", "calibration_camera", "ignored_regions")
 
 
 class Calibration(NamedTuple):
@@ -36,22 +37,24 @@ class RigCamera:
         self.keys = keys = fields(value, *_KEYS, *CALIBRATION_KEYS)
         if ("images" in keys) == ("video" in keys):
             raise InputError("give either `images` or `video`.")
-        self.is_video, self.is_listed = "video" in keys, isinstance(keys.get("images"), list)
+        self.is_listed = isinstance(keys.get("images"), list)
         self.times: np.ndarray | None = None  # seconds on the rig's clock, if pictures pair by time
-        if self.is_video:
-            path = read_path(keys["video"], "video", folder)
-            self.times = open_video(path).times
-            self.paths = [path] * len(self.times)
+        self.video = _open_video(keys, folder) if "video" in keys else None
+        if self.video:
+            self.times = self.video.times
+            self.paths = [read_path(keys["video"], "video", folder)] * len(self.times)
+        elif "calibrated_on" in keys:
+            raise InputError("`calibrated_on` is for a `video`. Images are calibrated as they are stored.")
         else:
             self.paths = _image_paths(keys["images"], folder)
-        if keys.get("times") == "names" and not self.is_video:
+        if keys.get("times") == "names" and not self.video:
             self.times = times_in_names(self.paths)
         elif "times" in keys:
             self.times = _read_times(read_path(keys["times"], "times", folder), len(self.paths))
         if "start" in keys:
             if self.times is None:
                 raise InputError("`start` needs a `video`, or `times` for the images.")
-            self.times = self.times - self.times[0] + numbers(keys["start"], "start", ())
+            self.times = self.times - self.times[0] + _read_start(keys["start"])
         self.file = read_path(keys["calibration"], "calibration", folder) if "calibration" in keys else None
         chosen = word(keys.get("calibration_camera", ""), "calibration_camera")
         self.from_file = read_calibration_file(self.file, chosen, name) if self.file else FileCamera({})
@@ -76,12 +79,11 @@ class RigCamera:
         if isinstance(intrinsics, dict):
             k = fields(intrinsics, "fx", "fy", "cx", "cy")
             intrinsics = [[k["fx"], 0, k["cx"]], [0, k["fy"], k["cy"]], [0, 0, 1]]
-        size = open_video(path).size if self.is_video else stored_size(path)
-        if "width" not in own and (open_video(path) if self.is_video else read_header(path)).turned:
+        size = self.video.size if self.video else stored_size(path)
+        if not self.video and "width" not in own and read_header(path).turned:
             raise InputError(
-                f"{path} has {'a rotation mark' if self.is_video else 'an EXIF rotation'}, so it is unclear "
-                "which way up it was calibrated. Calibrate on the pixels as stored, and confirm it by "
-                "giving width and height."
+                f"{path} has an EXIF rotation, so it is unclear which way up it was calibrated. Calibrate on "
+                "the pixels as stored, and confirm it by giving width and height in the rig file."
             )
         if "width" in keys or "height" in keys:
             height, width = numbers([keys["height"], keys["width"]], "height and width", (2,))
@@ -97,6 +99,28 @@ class RigCamera:
             pinhole = given == {"model": "pinhole"}
             lens = Lens() if pinhole else Lens(distortion["model"], distortion["coefficients"])
         return Calibration(intrinsics, read_pose(keys["ego_from_camera"], "ego_from_camera"), size, lens)
+
+
+def _open_video(keys: dict[str, Any], folder: Path) -> Video:
+    if (calibrated_on := keys.get("calibrated_on")) not in (None, "shown", "stored"):
+        raise InputError(f"`calibrated_on` must be `shown` or `stored`, not {calibrated_on!r:.40}.")
+    video = open_video(read_path(keys["video"], "video", folder), calibrated_on == "shown")
+    if video.turn and calibrated_on is None:
+        raise InputError(
+            f"{video.path} is marked to be turned by {video.turn} degrees, so it is unclear which way up it "
+            "was calibrated. Add `calibrated_on: shown` for its pictures as players and cv2.VideoCapture "
+            "show them, or `calibrated_on: stored` for the sensor's own pixels."
+        )
+    return video
+
+
+def _read_start(value: Any) -> float:
+    """In seconds. A Unix time may be in any unit."""
+    try:
+        start = float(numbers(value, "start", ()))
+    except InputError as error:
+        raise InputError(f"`start` is {value!r:.40}. Give seconds, such as 1.4, or a Unix time.") from error
+    return start / (unit_of_date(start) or 1)
 
 
 def _image_paths(value: Any, folder: Path) -> list[Path]:
@@ -124,9 +148,8 @@ def _read_times(path: Path, count: int) -> np.ndarray:
                 raise InputError(
                     f"{path}, line {number} is {text[:40]!r}. Give only a time on each line, such as 12.5."
                 ) from error
-    if len(times) != count or (np.diff(times) <= 0).any():
-        raise InputError(
-            f"{path} must have {count:,} lines, each with a later time than the one before: one "
-            f"for each picture. It has {len(times):,}."
-        )
+            if len(times) > 1 and times[-1] <= times[-2]:
+                raise InputError(f"{path}, line {number}: {text[:40]} must be later than the time before it.")
+    if len(times) != count:
+        raise InputError(f"{path} must have {count:,} times, one for each picture. It has {len(times):,}.")
     return np.array(times) / ticks_per_second(np.array(times), [""] * count, 1)

@@ -14,6 +14,7 @@ from ...geometry.rig import CameraRig
 from .clocks import ticks_per_second
 from .documents import read_document
 from .motion import Moment, check_motion
+from .pairing import usual_step
 from .record import FrameRecord, FrameSource, naming, no_such_split
 from .rig_camera import CALIBRATION_KEYS, Calibration, RigCamera
 from .rig_fields import fields, listed, read_boxes, read_pose, read_regions, word
@@ -120,8 +121,10 @@ class RigFile(FrameSource):
         frame, pictures = self.frames[number], self.pairs.pictures[number].tolist()
         rig, regions = self._frame_cameras(frame, pictures)
         cameras = list(zip(self.cameras.values(), pictures))
+        as_shown = tuple(bool(camera.video and camera.video.as_shown) for camera, _ in cameras)
+        names = (f"{picture}{'s' * shown}" for picture, shown in zip(pictures, as_shown))
         record = FrameRecord(
-            token=str(number) if self.pairs.seconds is None else "-".join(map(str, pictures)),
+            token=str(number) if self.pairs.seconds is None else "-".join(names),
             scene=frame.get("scene", ""),
             seconds=frame.get("seconds"),
             paths=tuple(camera.paths[picture] for camera, picture in cameras),
@@ -131,8 +134,10 @@ class RigFile(FrameSource):
             ignored_boxes=read_boxes(frame.get("ignored_boxes"), "ignored_boxes", "ignored"),
             ignored_regions=regions,
         )
-        in_videos = tuple(picture if camera.is_video else None for camera, picture in cameras)
-        return record if set(in_videos) == {None} else VideoRecord(**vars(record), pictures=in_videos)
+        in_videos = tuple(picture if camera.video else None for camera, picture in cameras)
+        if set(in_videos) == {None}:
+            return record
+        return VideoRecord(**vars(record), pictures=in_videos, as_shown=as_shown)
 
     def _frame_cameras(self, frame: dict, pictures: list[int]) -> tuple[CameraRig, tuple[np.ndarray, ...]]:
         """A frame's calibration keys replace its camera's, and its ignored regions are added."""
@@ -159,6 +164,12 @@ class RigFile(FrameSource):
 
     def warnings(self) -> Iterator[str]:
         yield from self._lacking("boxes", "so it counts as empty. Write `boxes: []` if it is")
+        for video in filter(None, (camera.video for camera in self.cameras.values())):
+            if video.missing_seconds > 1 + usual_step(video.times):  # its sound may be a little longer
+                yield (
+                    f"{video.path} ends {video.missing_seconds:.1f} s earlier than its header says. If it "
+                    "was cut off in copying, copy it again."
+                )
         if left_out := self.pairs.left_out:
             yield (
                 f"{self.path}: at {len(left_out):,} moments, the first at {left_out[0]:.3f} s, only some "

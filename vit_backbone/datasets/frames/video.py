@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ... import limits
 from ...errors import NO_LIBGL, InputError
+from .pairing import usual_step
 from .record import FrameRecord
 
 # The containers that store when each picture was taken. A bare stream, such as .h264, does not.
@@ -20,6 +21,7 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".ts", ".mts"
 _LEAD = 16  # pictures by which a seek aims early, for OpenCV's seeks assume an even rate
 _SKIP = 64  # pictures that are decoded rather than sought past
 _ROUNDING = 1e-4  # seconds
+_LONGEST_HOLE = 10_000  # unreadable pictures that are tried before a video counts as ended
 
 
 def opencv() -> Any:
@@ -30,12 +32,12 @@ def opencv() -> Any:
     return cv2
 
 
-def _open(path: Path, *options: int) -> Any:
+def _open(path: Path, *options: int, as_shown: bool = False) -> Any:
     cv2 = opencv()
     capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, options)
     if not capture.isOpened():
         raise InputError(f"Cannot read the video {path}. It may be cut off: copy it again.")
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)  # calibration refers to the pixels as stored
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, int(as_shown))
     return capture
 
 
@@ -45,45 +47,78 @@ def _stamps(capture: Any) -> Iterator[float]:
         yield capture.get(opencv().CAP_PROP_POS_MSEC) / 1000
 
 
-def _picture_times(path: Path) -> np.ndarray:
-    """Seconds from the first picture. Packets give them without decoding, if the last picture agrees."""
-    cv2, pictures = opencv(), _open(path)
-    packets = np.unique(list(_stamps(_open(path, cv2.CAP_PROP_FORMAT, -1))))
+def _all_stamps(path: Path, *options: int) -> np.ndarray:
+    """OpenCV fails alike at a video's end and at a damaged spot, but goes on after the latter."""
+    capture = _open(path, *options)
+    stamps = np.array(list(tqdm(_stamps(capture), f"Timing {path.name}", delay=2)))
+    if any(capture.grab() for _ in range(_LONGEST_HOLE)):
+        raise _damaged(path, stamps.max(initial=0))
+    return stamps
+
+
+def _damaged(path: Path, seconds: float) -> InputError:
+    return InputError(
+        f"{path} is damaged at {seconds:.2f} s. Copy it again, or keep what can be read with "
+        "`ffmpeg -i IN -fps_mode passthrough OUT.mp4`."
+    )
+
+
+def _picture_times(path: Path, packets: np.ndarray) -> np.ndarray:
+    """Seconds from the first picture. The packets' stamps give them, if the last picture agrees."""
+    pictures, times = _open(path), np.unique(packets)
     if (first := next(_stamps(pictures), None)) is None:
         raise InputError(f"Cannot decode the video {path}. Copy it again, or convert it to H.264 in MP4.")
-    if len(packets):
-        pictures.set(cv2.CAP_PROP_POS_MSEC, 1000 * packets[-min(_LEAD, len(packets))])
-        if abs(max(_stamps(pictures), default=-1) - first - np.ptp(packets)) < _ROUNDING:
-            return packets - packets[0]
+    # Packets are stored a few places from where they are shown, at most.
+    if len(times) and np.abs(packets.argsort(kind="stable") - np.arange(len(packets))).max() <= _LEAD:
+        pictures.set(opencv().CAP_PROP_POS_MSEC, 1000 * times[-min(_LEAD, len(times))])
+        if abs(max(_stamps(pictures), default=-1) - first - np.ptp(times)) < _ROUNDING:
+            return times - times[0]
     # As in a file that was trimmed without encoding it again, which keeps packets that are never shown.
-    stamps = np.unique(list(tqdm(_stamps(_open(path)), f"Timing {path.name}", delay=2)))
-    return stamps[stamps >= first] - first
+    stamps = _all_stamps(path)
+    stamped = np.append(first, np.trim_zeros(stamps[1:], "b")) - first  # an AVI's last pictures may have none
+    for index in np.flatnonzero(np.diff(stamped) < 0)[:1]:
+        raise InputError(
+            f"The clock of {path} goes back at {stamped[index]:.2f} s, as when recordings are joined. "
+            "Give one of them, or join them with ffmpeg's concat."
+        )
+    step = usual_step(stamped) if len(stamped) > 1 else 1 / pictures.get(opencv().CAP_PROP_FPS)
+    return np.unique([*stamped, *(stamped[-1] + step * np.arange(1, len(stamps) - len(stamped) + 1))])
 
 
 class Video:
     """Use `open_video`. Reading in order decodes each picture once."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, cv2, capture = path, opencv(), _open(path)
-        self.size = int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)), int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
-        limits.check_limit(self.size[0] * self.size[1], limits.PIXELS, f"Pixels in {path}", "Scale it down.")
-        self.turned = bool(capture.get(cv2.CAP_PROP_ORIENTATION_META))
-        self.times = _picture_times(path)
+    def __init__(self, path: Path, as_shown: bool) -> None:
+        self.path, self.as_shown, cv2, capture = path, as_shown, opencv(), _open(path)
+        self.turn = round(capture.get(cv2.CAP_PROP_ORIENTATION_META)) % 360  # degrees, as players show it
+        height, width = (
+            int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)),
+            int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)),
+        )
+        limits.check_limit(height * width, limits.PIXELS, f"Pixels in {path}", "Scale it down.")
+        self.size = (width, height) if as_shown and self.turn in (90, 270) else (height, width)
+        packets = _all_stamps(path, cv2.CAP_PROP_FORMAT, -1)  # which decodes nothing
+        self.times = _picture_times(path, packets)
+        stated = capture.get(cv2.CAP_PROP_FRAME_COUNT) / (capture.get(cv2.CAP_PROP_FPS) or np.inf)
+        self.missing_seconds = stated - np.ptp([*packets, self.times[-1]])  # by its header
 
     def read(self, index: int) -> np.ndarray:
         """RGB uint8 [H, W, 3]."""
         return _decoders(os.getpid())(self).read(index)
 
 
-def open_video(path: Path) -> Video:
-    if not path.is_file() or path.suffix.lower() not in VIDEO_SUFFIXES:
+def open_video(path: Path, as_shown: bool = False) -> Video:
+    """With `as_shown`, its pictures are turned as its rotation mark says."""
+    if not path.is_file():
+        raise InputError(f"The video {path} does not exist. Give its path from the rig file's folder.")
+    if path.suffix.lower() not in VIDEO_SUFFIXES:
         raise InputError(f"{path} is no video file. Give one that ends in {', '.join(VIDEO_SUFFIXES)}.")
-    return _video(path.absolute(), path.stat().st_size, path.stat().st_mtime_ns)
+    return _video(path.absolute(), as_shown, path.stat().st_size, path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=1024)
-def _video(path: Path, *_version: int) -> Video:
-    return Video(path)
+def _video(path: Path, as_shown: bool, *_version: int) -> Video:
+    return Video(path, as_shown)
 
 
 @cache
@@ -94,11 +129,13 @@ def _decoders(_process: int) -> Callable[[Video], "_Decoder"]:
 
 class _Decoder:
     def __init__(self, video: Video) -> None:
-        self.path, self.times, self._lock = video.path, video.times, threading.Lock()
+        self.path, self.as_shown, self.times = video.path, video.as_shown, video.times
+        self._lock = threading.Lock()
         self._rewind()
 
     def _rewind(self) -> None:
-        self._capture, self._at = _open(self.path), 0  # `_at` is the picture that was grabbed last
+        self._capture = _open(self.path, as_shown=self.as_shown)
+        self._at = 0  # the picture that was grabbed last
         self._first_stamp = next(_stamps(self._capture))
 
     def _grabbed(self) -> int | None:
@@ -130,7 +167,7 @@ class _Decoder:
             if not self._advance(index):  # after a seek, OpenCV 4 ends a video of uneven rate early
                 self._rewind()
             if not self._advance(index) or (bgr := self._capture.retrieve()[1]) is None:
-                raise InputError(f"{self.path} is damaged at {self.times[index]:.2f} s. Copy it again.")
+                raise _damaged(self.path, self.times[index])
             return np.ascontiguousarray(bgr[..., ::-1])
 
 
@@ -139,10 +176,14 @@ class VideoRecord(FrameRecord):
     """A frame in which some of `paths` are videos."""
 
     pictures: tuple[int | None, ...]  # each camera's place in its video, or None for an image file
+    as_shown: tuple[bool, ...]  # whether each camera's rotation mark is applied
+
+    def _video(self, camera: int) -> Video:
+        return open_video(self.paths[camera], self.as_shown[camera])
 
     def _pixels(self, camera: int) -> np.ndarray:
         picture = self.pictures[camera]
-        return super()._pixels(camera) if picture is None else open_video(self.paths[camera]).read(picture)
+        return super()._pixels(camera) if picture is None else self._video(camera).read(picture)
 
     def _size(self, camera: int) -> tuple[int, int]:
-        return super()._size(camera) if self.pictures[camera] is None else open_video(self.paths[camera]).size
+        return super()._size(camera) if self.pictures[camera] is None else self._video(camera).size
