@@ -2,16 +2,20 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from helpers import ATTENTION, random_frame, scramble, small_bev
 
-from vit_backbone import open_frames
+from vit_backbone import BEVGrid, open_frames
+from vit_backbone.cli import main
 from vit_backbone.datasets.scenes.write import write_scenes
+from vit_backbone.formats.heads import DEMO_HEAD
 from vit_backbone.geometry.boxes import Boxes
 from vit_backbone.geometry.poses import yaw_pose
 from vit_backbone.models.bev.history import BEVStream
 from vit_backbone.models.bev.records import Prediction
+from vit_backbone.viz.recording import open_recording
 
 
 def stream_of_annotations():
@@ -85,6 +89,39 @@ def test_predict_writes_tracks_and_a_recording(cli):
     cli("predict", "scenes", "--rerun", "--frame", "0")
     Path("predictions/predictions.rrd").write_bytes(b"someone's own")
     assert "did not write" in cli("predict", "scenes", "--rerun", "--frame", "0", fails=True)
+
+
+def test_a_recording_keeps_small_steps_far_from_the_worlds_origin(tmp_path):
+    from rerun.chunk import RrdReader
+
+    with open_recording(tmp_path / "a.rrd", "For non-commercial use only.") as recording:
+        for index in range(3):
+            frame = replace(random_frame(0, 1), world_from_ego=yaw_pose(4e5, 5.4e6 + 0.3 * index, 0))
+            recording.add(index, frame, Boxes.of(), BEVGrid(8), None, {})
+    tables = {}
+    for chunk in RrdReader(tmp_path / "a.rrd").stream():
+        table = chunk.to_record_batch()
+        for name in {"Transform3D:translation", "TextDocument:text"} & set(table.column_names):
+            tables.setdefault((str(chunk.entity_path), name), []).extend(table[name].to_pylist())
+    places = np.array(tables["/world/ego", "Transform3D:translation"])[:, 0]
+    np.testing.assert_allclose(np.diff(places[:, 1]), 0.3, atol=1e-4)
+    assert tables["/notice", "TextDocument:text"] == [["For non-commercial use only."]]
+
+
+@pytest.mark.parametrize(("step", "rate"), [(0.1, 10), (100, 2)])
+def test_predict_keeps_the_recordings_speed_or_warns_of_its_gaps(cli, capsys, step, rate):
+    write_scenes("scenes", train=0, val=1, frames=2, size=(63, 112))
+    records = open_frames("scenes")
+    rig, images = records[0].rig, [str(record.paths[0].resolve()) for record in records]
+    front = dict(
+        images=images, intrinsics=rig.intrinsics[0].tolist(), ego_from_camera=rig.ego_from_camera[0].tolist()
+    )
+    Path("rig.json").write_text(
+        json.dumps(dict(cameras=dict(front=front), frames=[dict(seconds=0), dict(seconds=step)]))
+    )
+    main(["predict", "rig.json", "--checkpoint", str(DEMO_HEAD)])
+    assert ("in milliseconds" in capsys.readouterr().out) == (step == 100)
+    assert cv2.VideoCapture("predictions/predictions.mp4").get(cv2.CAP_PROP_FPS) == rate
 
 
 def test_the_scores_of_tracks_notice_a_changed_number(data, oracle):

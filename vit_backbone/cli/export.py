@@ -52,7 +52,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     else:
         print(f"Wrote {args.output}. ONNX Runtime agrees with torch within {result['max_difference']:.1e}.")
     if "box_difference" in result and result["boxes"]:
-        print(f"It gives predict's best {result['boxes']} boxes within {result['box_difference']:.1e} m.")
+        print(
+            f"It gives the best {result['boxes']} boxes of `predict --speed exact` within "
+            f"{result['box_difference']:.1e} m."
+        )
     obstacles = "; ".join(result["tensorrt_obstacles"]) or "nothing in it"
     print(f"The operator list of {RELEASE} rules out: {obstacles}. TensorRT itself was not run.")
     return result

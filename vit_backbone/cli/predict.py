@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from ..datasets.class_folders import read_class_folders
 from ..datasets.detection.dataset import open_dataset
 from ..datasets.drives import ego_state
+from ..datasets.frames.checks import recording_warnings
 from ..datasets.frames.record import FrameRecord, predecessor
 from ..datasets.images import BOXES_SUFFIX, READ_SUFFIXES, find_images, read_image, write_drawing
 from ..datasets.sources import holds_frames
@@ -25,7 +27,7 @@ from ..formats.heads import DEMO_PLANNER, load_head
 from ..formats.outputs import check_output
 from ..formats.token_folder import is_token_folder, open_source
 from ..geometry.boxes import Boxes
-from ..geometry.frame import Frame, seconds_between
+from ..geometry.frame import Frame, follows, seconds_between
 from ..load import load_with_notice, set_speed
 from ..models.bev.grid import BEVGrid
 from ..models.bev.records import THRESHOLD
@@ -209,6 +211,8 @@ def _on_frames(model: Any, vits: list[ViT], notice: str, args: argparse.Namespac
     chosen = range(len(records))[args.frame :][: args.limit or (None if args.frame is None else 1)]
     if not chosen:
         raise InputError(f"{args.path} has {len(records)} frames, so there is no frame {args.frame}.")
+    for warning in recording_warnings(records, chosen):
+        print(f"Warning: {warning}")
     if len(chosen) >= _REPAYS_COMPILING and args.device == "cpu" and find_spec("openvino"):
         for vit in vits:
             if vit.speed == "auto" and not (args.engine or bound_to_grid(vit.spec)):
@@ -246,14 +250,22 @@ def _on_frames(model: Any, vits: list[ViT], notice: str, args: argparse.Namespac
                     frame, boxes, grid, notice or f"{frame.scene}, frame {index}", vehicles, paths
                 )
 
-    with open_recording(args.output / "predictions.rrd") if args.rerun else nullcontext() as recording:
+    with (
+        open_recording(args.output / "predictions.rrd", notice) if args.rerun else nullcontext() as recording
+    ):
         if is_token_folder(args.path):
             return {"notice": notice, "picture": next(pictures(recording), None), "frames": frames}
         if len(chosen) == 1:
             write_drawing(picture, *pictures(recording))
         else:
-            write_video(picture, pictures(recording))
+            write_video(picture, pictures(recording), _usual_gap([records[i] for i in chosen[:20]]))
     return {"notice": notice, "picture": str(picture), "frames": frames}
+
+
+def _usual_gap(records: list[FrameRecord]) -> float:
+    """The seconds from frame to frame, or NaN."""
+    gaps = [seconds_between(before, now) for before, now in pairwise(records) if follows(now, before)]
+    return float(np.median(gaps or [np.nan]))
 
 
 def _rows(boxes: Boxes) -> list[dict[str, Any]]:

@@ -24,7 +24,7 @@ _GREY, _MAP_COLOUR = (125, 125, 130), (90, 110, 220)
 
 
 @contextmanager
-def open_recording(path: Path) -> Iterator["Recording"]:
+def open_recording(path: Path, notice: str) -> Iterator["Recording"]:
     """The file appears once all its frames are written."""
     if importlib.util.find_spec("rerun") is None:
         raise InputError('--rerun needs rerun-sdk. In a checkout, run: pip install ".[rerun]"')
@@ -38,6 +38,8 @@ def open_recording(path: Path) -> Iterator["Recording"]:
         stream = rerun.RecordingStream(_APPLICATION)
         stream.save(scratch)
         try:
+            if notice:
+                stream.log("notice", rerun.TextDocument(notice), static=True)
             yield Recording(rerun, stream)
         finally:
             stream.disconnect()
@@ -46,6 +48,7 @@ def open_recording(path: Path) -> Iterator["Recording"]:
 class Recording:
     def __init__(self, rerun: Any, stream: Any) -> None:
         self._rerun, self._stream = rerun, stream
+        self._origin: np.ndarray | None = None  # Rerun's float32 would round UTM coordinates to half a metre
         stream.log("world", rerun.ViewCoordinates.FLU, static=True)
 
     def add(
@@ -62,7 +65,12 @@ class Recording:
         self._stream.set_time("frame", sequence=index)
         if frame.seconds is not None:
             self._stream.set_time("seconds", duration=frame.seconds)
-        log(_EGO, self._pose(np.eye(4) if frame.world_from_ego is None else frame.world_from_ego))
+        log(
+            _EGO,
+            self._pose(
+                np.eye(4) if frame.world_from_ego is None else self._from_origin(frame.world_from_ego)
+            ),
+        )
         for camera, name in enumerate(frame.rig.names):
             entity, (height, width) = [*_EGO.split("/"), "cameras", name], frame.rig.sizes[camera]
             # Rerun's pixel (0, 0) is a corner, and ours is a centre.
@@ -83,6 +91,11 @@ class Recording:
         for command, waypoints in paths.items():
             line = np.pad(waypoints, ((1, 0), (0, 1)))
             log(f"{_EGO}/path", rerun.LineStrips3D([line], colors=colour_of(command), labels=[command]))
+
+    def _from_origin(self, world_from_ego: np.ndarray) -> np.ndarray:
+        if self._origin is None:
+            self._origin = np.pad(world_from_ego[:3, 3:], ((0, 1), (3, 0)))
+        return world_from_ego - self._origin
 
     def _pose(self, matrix: np.ndarray) -> Any:
         return self._rerun.Transform3D(translation=matrix[:3, 3], mat3x3=matrix[:3, :3])

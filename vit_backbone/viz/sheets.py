@@ -60,6 +60,7 @@ def detection_sheet(
     small = views.thumbnails(frame)
     pictures = views.pictures(small)
     views.draw_boxes(pictures, small.rig, boxes)
+    views.draw_ids(pictures, small.rig, boxes)
     above = Overhead.around(grid)
     if vehicles is not None:
         above.paint_mask(vehicles, grid)

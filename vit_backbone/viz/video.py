@@ -10,16 +10,18 @@ from ..datasets.images import DRAWING_TRAILER, check_replaceable
 from ..errors import InputError
 from ..files import PathLike, atomic_path
 
-_FRAMES_PER_SECOND = 2  # nuScenes' key frames
+_UNTIMED_RATE = 2  # pictures a second, as nuScenes' key frames are
 
 
-def write_video(path: PathLike, pictures: Iterator[np.ndarray]) -> None:
+def write_video(path: PathLike, pictures: Iterator[np.ndarray], gap: float = np.nan) -> None:
+    """`gap` is the seconds from picture to picture."""
+    rate = _UNTIMED_RATE if np.isnan(gap) else round(1 / gap, 1)
     check_replaceable(path)  # before any picture is made
     first = next(pictures)
     size = (first.shape[1] // 2 * 2, first.shape[0] // 2 * 2)  # the codec needs even sides
     written = 0
     with atomic_path(path) as scratch:
-        writer = cv2.VideoWriter(str(scratch), cv2.VideoWriter.fourcc(*"mp4v"), _FRAMES_PER_SECOND, size)
+        writer = cv2.VideoWriter(str(scratch), cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
         try:
             if not writer.isOpened():
                 raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 from ..geometry.boxes import EDGES, Boxes, corners
 from ..geometry.frame import Frame, ImageEdit
 from ..geometry.rig import CameraRig
+from . import lettering
 from .canvas import Colour, colour_of, segments, tile, write
 
 VIEW_WIDTH = 448  # in a row of three
@@ -44,6 +45,17 @@ def draw_boxes(views: list[np.ndarray], rig: CameraRig, boxes: Boxes) -> None:
     for label in sorted(set(boxes.labels)):
         edges = corners(boxes.values[boxes.labels == label])[:, [*EDGES, (0, 2)]]
         draw_lines(views, rig, edges.reshape(-1, 2, 3), colour_of(label), pieces=32)
+
+
+def draw_ids(views: list[np.ndarray], rig: CameraRig, boxes: Boxes) -> None:
+    """Each track's number, above its box."""
+    tracked = boxes[np.flatnonzero(boxes.ids >= 0)[::-1]]  # the best last, where numbers overlap
+    pixels, visible = (
+        x.numpy() for x in rig.project(tracked.values[:, :3] + tracked.values[:, 5:6] * (0, 0, 0.5))
+    )
+    for view, at, seen in zip(views, pixels, visible):
+        for (x, y), number, label in zip(at[seen], tracked.ids[seen], tracked.labels[seen]):
+            write(view, str(number), x - 4 * len(str(number)) - 3, y - lettering.HEIGHT - 4, colour_of(label))
 
 
 def draw_ignored(views: list[np.ndarray], frame: Frame) -> None:

@@ -4,7 +4,7 @@ What a single frame shows, such as its calibration, is checked whenever that fra
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,31 +38,27 @@ def check_frames(records: Sequence[FrameRecord], rename: Mapping[str, str] | Non
     source = records if isinstance(records, FrameSource) else None
     trust = Trust.in_folder(getattr(records, "folder", Path())) if source is None else source.trust
     trust.refuse("trust_splits", () if source is None else source.split_faults())
-    moments, boxes, tokens, scenes = list[Moment](), list[Boxes](), set[str](), set[str]()
-    gaps: dict[str, list[str]] = defaultdict(list)
-    last, with_history, saw_a_box = None, 0, False
+    moments, boxes, tokens, order, saw_a_box = (
+        list[Moment](),
+        list[Boxes](),
+        set[str](),
+        _Order(records),
+        False,
+    )
     for index in tqdm(range(len(records)), "Checking frames", delay=2):
-        record = records[index]
-        place = f"frame {index}" if source is None else source.place(index)
+        record, place = records[index], order.place(index)
         with naming(place), np.errstate(all="ignore"):
             record.check_images()
             _check_labels(record)
             if record.token in tokens:
                 raise InputError(f"an earlier frame has the token {record.token!r} too. List each once.")
             saw_a_box = saw_a_box or bool(in_view(record.rig, record.annotations.values).any())
-        if last is not None:
-            for gap in _gaps(last, record, scenes):
-                gaps[gap].append(place)
-            posed = record.world_from_ego is not None and last.world_from_ego is not None
-            with_history += posed and follows(record, last)
+        order.add(index, record)
         moments.append(Moment(place, record.scene, record.seconds, record.world_from_ego))
         boxes.append(record.annotations)
         tokens.add(record.token)
-        scenes.add(record.scene)
-        last = record
 
-    warnings = [] if source is None else list(source.warnings())
-    warnings += [f"{places[0]}: {gap}{_in_all(len(places), 'frames')}" for gap, places in gaps.items()]
+    warnings = order.warnings()
     places = [moment.place for moment in moments]
     with np.errstate(all="ignore"):
         check_motion(moments, trust)
@@ -70,7 +66,41 @@ def check_frames(records: Sequence[FrameRecord], rename: Mapping[str, str] | Non
         if any(map(len, boxes)):
             warnings += _check_boxes(boxes, places, saw_a_box, trust)
     labels = Counter(label for own in boxes for label in own.labels.tolist())
-    return Report(warnings, dict(labels.most_common()), len(scenes), with_history)
+    return Report(warnings, dict(labels.most_common()), len(order.scenes), order.with_history)
+
+
+def recording_warnings(records: Sequence[FrameRecord], chosen: Iterable[int]) -> list[str]:
+    """Those of `check_frames` that matter to a run over the `chosen` frames in turn."""
+    order = _Order(records)
+    for index in chosen:
+        order.add(index, records[index])
+    return order.warnings()
+
+
+class _Order:
+    """How a source's frames follow one another."""
+
+    def __init__(self, records: Sequence[FrameRecord]) -> None:
+        self.source = records if isinstance(records, FrameSource) else None
+        self.gaps: dict[str, list[str]] = defaultdict(list)
+        self.last: FrameRecord | None = None
+        self.scenes, self.with_history = set[str](), 0
+
+    def place(self, index: int) -> str:
+        return f"frame {index}" if self.source is None else self.source.place(index)
+
+    def add(self, index: int, record: FrameRecord) -> None:
+        if (last := self.last) is not None:
+            for gap in _gaps(last, record, self.scenes):
+                self.gaps[gap].append(self.place(index))
+            posed = record.world_from_ego is not None and last.world_from_ego is not None
+            self.with_history += posed and follows(record, last)
+        self.scenes.add(record.scene)
+        self.last = record
+
+    def warnings(self) -> list[str]:
+        own = [] if self.source is None else list(self.source.warnings())
+        return own + [f"{at[0]}: {gap}{_in_all(len(at), 'frames')}" for gap, at in self.gaps.items()]
 
 
 def _in_all(count: int, things: str) -> str:
