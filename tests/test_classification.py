@@ -140,6 +140,8 @@ def test_any_split_name_subfolders_and_image_type(tmp_path):
         (("pets/cat/1.jpg", "pets/dog/1.jpg"), "If they are in pets/"),
         (("test/cat/1.jpg", "test/dog/1.jpg"), "only for scoring"),
         (("cat/1.jpg", "dog/1.jpg", "train.csv"), "train.csv is not read"),
+        (("cat/1.jpg", "dog/1.jpg", "split.csv"), "split.csv is not read"),
+        (("cat/1.jpg", "dog/1.jpg", "splits/val.csv"), "val.csv is not read"),
         (("cat/1.jpg", "dog/1.jpg", "fox/1.mp4"), "fox holds no images"),
     ],
 )

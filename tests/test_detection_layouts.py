@@ -126,6 +126,8 @@ LAYOUTS = {
     "folders of other names": by_folder("SPLIT/photos/{}.jpg", "SPLIT/boxes/{}.xml", voc()),
     "comments among the classes": YOLO_FOLDERS | {"classes.txt": "# ours\r\n#\r\ncat  # furry\r\n"},
     "numbered classes": YOLO_FOLDERS | {"classes.txt": "0: cat"},
+    "classes numbered with a tab": YOLO_FOLDERS | {"classes.txt": "0\tcat"},
+    "quoted classes": YOLO_FOLDERS | {"classes.txt": '"cat"'},
     "the path key": {f"v2/{name}": text for name, text in YOLO_FOLDERS.items()}
     | {f"v1/{name}": text and text * 2 for name, text in YOLO_FOLDERS.items()}
     | {"data.yaml": "path: /home/me/v2\ntrain: images/train\nval: images/val\nnames: [cat]"},
@@ -243,6 +245,9 @@ REFUSED = {
     "or mend `path`": {"data.yaml": "path: gone\ntrain: images"},
     "`train` names train.csv": VOC | {"data.yaml": "train: train.csv", "train.csv": "file\na.jpg"},
     "train.csv seems to hold a split": VOC | {"train.csv": "file\na.jpg"},
+    "metadata.csv seems to hold a split": VOC | {"metadata.csv": "file,Split\na.jpg,train"},
+    "boxes.csv are not read": IMAGES | {"boxes.csv": "filename,xmin"},
+    r"classes.txt has the line 'cat\tdog'": YOLO_FOLDERS | {"classes.txt": "cat\tdog"},
     "splits.json seems to hold a split": VOC | {"splits.json": '{"val": ["a"]}'},
     "images/val seems to hold a split": {k: v for k, v in ULTRALYTICS.items() if "labels/val" not in k},
     "`rename` has 'dgo'": VOC | {"data.yaml": "rename: {dgo: dog}"},

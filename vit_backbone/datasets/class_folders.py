@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from .holdout import held_out, scored_images, shared_images
+from .holdout import assigns_splits, held_out, scored_images, shared_images
 from .images import find_images
 from .split_names import split_called, split_hinted, splits_among
 
@@ -68,8 +68,21 @@ def _hold_out(folder: Path, images: _Images) -> tuple[_Images, _Images]:
     return train, val
 
 
+def _refuse_split_lists(top: Path, classes: list[str]) -> None:
+    """A fifth of our choice must not take the place of the user's own split."""
+    others = [path for path in top.iterdir() if path.name not in (*classes, "work_dirs", "runs")]
+    files = [file for path in others for file in (path.glob("*.*") if path.is_dir() else [path])]
+    lists = sorted(file for file in files if file.suffix.lower() in _LISTS and file.is_file())
+    named = splits_among(file.stem for file in lists)
+    for file in lists:
+        if file.stem in named or assigns_splits(file):
+            raise InputError(f"{file} is not read. Sort the images into train/ and val/, or move it away.")
+
+
 def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None:
     folder, classes = folders["train"][0], list(folders["train"][1])
+    if folder == top:
+        _refuse_split_lists(top, classes)
     for path in sorted(folder.glob("[!._@]*")):
         unused = path.is_dir() and path.name not in (*classes, "work_dirs", "runs")
         if unused and _OUR_FILES.isdisjoint(inside.name for inside in path.rglob("*")):
@@ -85,9 +98,6 @@ def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None
         )
     if "val" in folders and (unknown := folders["val"][1].keys() - set(classes)):
         raise InputError(f"{folders['val'][0] / min(unknown)} is a class that training lacks. Rename it.")
-    lists = [p for p in top.glob("*.*") if p.suffix.lower() in _LISTS]
-    if folder == top and (lists := [p for p in lists if p.stem in splits_among(own.stem for own in lists)]):
-        raise InputError(f"{lists[0]} is not read. Sort the images into train/ and val/, or remove it.")
 
 
 def read_class_folders(root: str | Path, split: str) -> ClassSplit:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -9,12 +10,24 @@ from pathlib import Path
 from .images import read_image
 
 Shared = dict[tuple[str, str], list[tuple[Path, Path]]]
+_SPLIT_COLUMNS = ("split", "subset", "set", "data set", "partition", "is_valid", "is_val", "is_train")
 
 
 def held_out(names: list[str]) -> set[str]:
     """For data with no validation split: a fifth of the names, the same on every run."""
     shuffled = sorted(names, key=lambda name: (zlib.crc32(name.encode(errors="replace")), name))
     return set(shuffled[: max(len(names) // 5, 1)])
+
+
+def assigns_splits(table: Path) -> bool:
+    """Whether a file is called `split`, or is a table with a column of splits, as `metadata.csv` may be."""
+    if table.stem.lower() in ("split", "splits"):
+        return True
+    if table.suffix.lower() not in (".csv", ".tsv"):
+        return False
+    with table.open(encoding="utf-8-sig", errors="replace") as file:
+        columns = {cell.strip(" \"'\n").lower() for cell in re.split("[,;\t]", file.readline(4096))}
+    return not columns.isdisjoint(_SPLIT_COLUMNS)
 
 
 def shared_images(splits: dict[str, list[Path]]) -> Shared:

@@ -34,6 +34,7 @@ def _read_entries(listing: Listing) -> tuple[str, list[Entry]]:
             f"{listing.root} holds {len(listing.images)} images, and no labels for them as "
             f"{' or '.join(wanted)}. Export the labels in such a format, together with the images"
             + (f", or mend `path` in {listing.settings.file}." if "path" in listing.settings.keys else ".")
+            + "".join(f" Tables such as {path} are not read." for path in listing.ending(*TABLE_SUFFIXES)[:1])
         )
     if len(found) > 1:
         files = {name: {e.source for e in own if e.source != e.image} for name, own in found}

@@ -1,7 +1,6 @@
 """Which labelled images belong to which split, whatever the format."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from ...errors import InputError
 from ...files import read_text
-from ..holdout import held_out
+from ..holdout import assigns_splits, held_out
 from ..split_names import split_called, split_hinted, splits_among
 from .label_files import first_line
 from .listing import TABLE_SUFFIXES, Listing, folder_key
@@ -159,7 +158,7 @@ def _named(listing: Listing, entries: list[Entry], coco: bool) -> tuple[dict[str
 def _hold_out(listing: Listing, pool: Group, found: Collection[str]) -> dict[str, Group]:
     """A split of our own must not take the place of one that the folder has, but that was not `found`."""
     tables = [p for p in listing.ending(".json", ".txt", *TABLE_SUFFIXES) if not listing.mirrors_an_image(p)]
-    stems = {p: re.sub(r"(?i)^splits?$", "val", p.stem) for p in tables if p.stat().st_size}
+    stems = {p: "val" if assigns_splits(p) else p.stem for p in tables if p.stat().st_size}
     splits = splits_among(stems.values())
     signs = {path: splits.get(stem) for path, stem in stems.items()}
     for folder in {image.parent for image in listing.images} - {entry.path.parent for entry in pool.entries}:

@@ -26,9 +26,9 @@ _LARGEST_SHARE = 2  # a box may overhang the image a little; pixels, and keypoin
 def _read_names(path: Path) -> list[str]:
     """A class on each line, with or without its number. `# ` starts a comment."""
     text = re.sub(r"(?m)^[ \t]*#+([ \t].*)?\r?(\n|\Z)|[ \t]+# .*", "", read_text(path, limits.LABEL_BYTES))
-    lines = [line.strip() for line in text.strip().splitlines()]
+    lines = [re.sub(r"""^(["'])([^"']+)\1$""", r"\2", line.strip()) for line in text.strip().splitlines()]
     for index, line in enumerate(lines):
-        odd_start = index == 0 and (_HEADING.fullmatch(line) if lines[1:] else re.search("[,;]", line))
+        odd_start = index == 0 and (_HEADING.fullmatch(line) if lines[1:] else re.search(r"[,;]|\D\t", line))
         if odd_start or _NO_NAME.fullmatch(line):
             raise InputError(
                 f"{path} has the line {line!r:.80}, which may or may not be one class. Give each class a "
