@@ -47,7 +47,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if "image" in result:
         print(
             f"Wrote {args.output}, for images of that size. On {result['image']} and its mirror image, ONNX "
-            f"Runtime gives {result['matched']} of predict's {result['boxes']} boxes."
+            f"Runtime gives {result['matched']} of predict's {result['boxes']} boxes.\n"
+            "For images of another shape, such as landscape beside portrait, run export with one of them."
         )
     else:
         print(f"Wrote {args.output}. ONNX Runtime agrees with torch within {result['max_difference']:.1e}.")
