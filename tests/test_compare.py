@@ -80,7 +80,9 @@ def test_the_control_standardises_only_the_originals_maps(cli, tmp_path, tiny_we
     data = write_coco(tmp_path / "coco", 2)
     command = ["compare", "compare/faster-rcnn_r50.py", "--data", data, "--weights", tiny_weights]
     small = [option for option in SMALL if not option.startswith(("val_", "model."))]
-    cli(*command, "--standardize", "--work-dir", "out", "--cfg-options", *small)
+    command += ["--work-dir", "out", "--cfg-options", *small]
+    assert "original's maps are standardised" in cli(*command, "--standardize")["table"]
+    assert "only one of the two has --standardize" in cli(*command, fails=True)
     for run, is_wrapped in (("original_seed0", True), ("vit_seed0", False)):
         assert ("StandardizedBackbone" in next(Path("out", run).glob("*.py")).read_text()) == is_wrapped
 

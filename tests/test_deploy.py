@@ -185,7 +185,11 @@ def test_a_swapped_run_in_mmdets_own_tools_and_tensorboard(detector, cli, tmp_pa
 
     shutil.rmtree("coco")
     save = "\nimport json\njson.dump([found.bboxes.tolist(), predictions['bboxes']], open('boxes.json', 'w'))"
-    subprocess.run([sys.executable, "-c", snippet + save], check=True)
+    subprocess.run([sys.executable, "-c", snippet.replace("iter_400", "iter_2") + save], check=True)
+    shutil.copytree("runs/vit", "copy")
+    for mistake in ("copy", "copy/last_checkpoint"):
+        message = cli("predict", "photo.jpg", "--config", "copy/vit.py", "--checkpoint", mistake, fails=True)
+        assert "such as copy/iter_2.pth" in message
     wanted = load_model("runs/vit/iter_2.pth", "runs/vit/vit.py")(read_image("photo.jpg"), threshold=0)
     assert len(wanted) == 20 and Path("drawn/vis/photo.jpg").is_file()
     for boxes in json.loads(Path("boxes.json").read_text()):

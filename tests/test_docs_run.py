@@ -113,7 +113,7 @@ def test_the_examples_run(pages, data, oracle, cli, tiny_weights, tmp_path, monk
             if language == "python" and (file := re.match(r"# (\w+\.py)\n", text)):
                 Path(file[1]).write_text(text)
             elif language == "python":
-                exec(text, names)
+                exec(re.sub(r"runs/\w+/iter_\d+\.pth", lambda path: latest_checkpoint(path[0]), text), names)
             for line in commands(text) if language == "sh" else ():
                 if not line.startswith(RUN_ELSEWHERE):
                     run_command(line, cli, tiny_weights, monkeypatch)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import ATTENTION, random_frame, scramble, small_bev
 
-from vit_backbone import BEVGrid, open_frames
+from vit_backbone import BEVGrid, InputError, open_frames
 from vit_backbone.cli import main
 from vit_backbone.datasets.scenes.write import write_scenes
 from vit_backbone.formats.heads import DEMO_HEAD
@@ -143,3 +143,11 @@ def test_the_scores_of_tracks_notice_a_changed_number(data, oracle):
 
     assert scores(0)["HOTA"] == scores(0)["MOTA"] == scores(1000)["recall"] == 1
     assert scores(1000)["IDF1"] < 0.7 and scores(1000)["id switches"] > 0
+
+
+def test_a_record_in_place_of_a_frame_is_told_to_load(tmp_path):
+    write_scenes(tmp_path / "scenes", train=0, val=1, frames=1, size=(28, 56))
+    model, (record,) = small_bev(view=ATTENTION), open_frames(tmp_path / "scenes")
+    for call, given in ((model.detect, record), (model.detect, [record]), (model.stream(), record)):
+        with pytest.raises(InputError, match=r"record.load\(\)"):
+            call(given)

@@ -48,7 +48,10 @@ def _dataset(args: argparse.Namespace) -> dict[str, Any]:
         print(f"Warning: {warning}")
     checked, shown = ("frame", "calibration") if "cameras" in report else ("image", "boxes")
     verdict = "See the warnings above." if report["warnings"] else f"Every {checked} passes the checks."
-    print(f"{verdict} Look at {report['picture']} to confirm the {shown}.")
+    if "tokens" in report:
+        print(f"{verdict} {report['picture']} shows the rig, on grey, since tokens have no pixels.")
+    else:
+        print(f"{verdict} Look at {report['picture']} to confirm the {shown}.")
     return report
 
 

@@ -98,7 +98,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     result: dict[str, Any] = {"version": VERSION} | (
         _on_frames(model, vits, notice, args) if on_frames else _on_images(model, args)
     )
-    result["encoder"] = encoder = "; ".join(map(_describe, vits))
+    result["encoder"] = encoder = "" if is_token_folder(args.path) else "; ".join(map(_describe, vits))
     write_json(args.output / JSON_NAME, result)
     labelled = [row for row in result.get("images", ()) if "labels" in row]
     for row in labelled:
@@ -113,6 +113,12 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         print(notice)
     has_pictures = result["picture"] if on_frames else not labelled
     print(f"Wrote {args.output / JSON_NAME}{' and the pictures beside it' if has_pictures else ''}.")
+    written = (Path(result.get("picture") or "").suffix, ".rrd" * args.rerun)
+    for other in (
+        args.output / f"predictions{end}" for end in (".png", ".mp4", ".rrd") if end not in written
+    ):
+        if other.exists():
+            print(f"{other} is from an earlier run.")
     return result
 
 

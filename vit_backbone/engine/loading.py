@@ -2,6 +2,7 @@
 
 import re
 from collections import OrderedDict
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from ..errors import InputError
 from ..formats.checkpoint import Checkpoint, open_checkpoint
 from ..formats.heads import is_head_file, open_head
 from ..vit.model import ViT
+from .work_folder import POINTER, WorkFolder
 
 _COMPILED = re.compile(r"(?<![^.])_orig_mod\.")  # torch.compile's wrapper, around a model or any part of it
 _DISTRIBUTED = re.compile(r"^(module\.)+")
@@ -56,6 +58,11 @@ def open_trained(source: str) -> Checkpoint:
     """A checkpoint or a head file on this disk, or whatever mmengine loads from an address."""
     if "://" in source:
         return Checkpoint.of(CheckpointLoader.load_checkpoint(source, "cpu"), source)
+    path = Path(source).expanduser()
+    run = path.parent if path.name == POINTER else path
+    if run.is_dir() and not is_head_file(source):
+        example = WorkFolder(run).latest_checkpoint() or "WORK_FOLDER/iter_400.pth"
+        raise InputError(f"{source} is no checkpoint. Give the file itself, such as {example}.")
     return open_head(source) if is_head_file(source) else open_checkpoint(source)
 
 

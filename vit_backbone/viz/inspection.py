@@ -31,6 +31,8 @@ def inspect_data(
     path: Path, output: str | None, frame: int = 0, split: str | None = None, box_layout: str | None = None
 ) -> dict[str, Any]:
     """A source of frames, a 2D dataset, or both, as KITTI is. The picture's name defaults by the kind."""
+    if path.name == "tokens.json" and is_token_folder(path.parent):
+        path = path.parent
     has_frames = is_token_folder(path) or holds_frames(path)
     output = output or ("calibration.png" if has_frames else "samples.png")
     check_image_name(output)
@@ -44,7 +46,8 @@ def inspect_data(
         except NoLabelsFound as error:
             if not has_frames:
                 raise InputError(
-                    f"{error} It holds no rig file, info file or nuScenes tables either."
+                    f"{error} It holds no rig file, info file, nuScenes tables or KITTI training/ either. "
+                    "A folder for each class, as a classifier takes, is checked by train."
                 ) from error
     write_drawing(output, tile([picture for _, picture in parts], 1))
     merged = {key: value for report, _ in parts for key, value in report.items()}

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -237,7 +238,9 @@ class BEVDetector(BaseModel):
     def _fitted(self, inputs: Any) -> Any:
         if isinstance(inputs, Frame):
             raise InputError("Give a list of frames, as in detect([frame]).")
-        if inputs is None or not len(inputs):
+        if any(hasattr(x, "load") for x in (inputs if isinstance(inputs, list | tuple) else [inputs])):
+            raise InputError("A record has no images yet. Give a list of frames, as in [record.load()].")
+        if inputs is None or isinstance(inputs, str | os.PathLike) or not len(inputs):
             raise InputError("Give the model images, or a list of frames.")
         if not _are_frames(inputs):
             return inputs

@@ -84,6 +84,10 @@ class BEVStream:
         self._last = None
 
     def __call__(self, frame: Frame) -> Prediction:
+        if not isinstance(frame, Frame):
+            raise InputError(
+                f"A stream takes one frame, as in stream(record.load()), not a {type(frame).__name__}."
+            )
         before, memory = self._last or (None, Memory(None, None))
         steps = steps_between([frame], [before])
         prediction, memory = self._predict(frame, History(steps, memory) if steps else None)

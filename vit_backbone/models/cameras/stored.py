@@ -67,8 +67,9 @@ class StoredFrame(Frame):
             if edit != ImageEdit(size, size):
                 raise InputError(
                     f"{self.origin.folder} holds tokens of {name} at {size[0]}x{size[1]}, which cannot be "
-                    "resized, cut or flipped. Write them with `tokens --all --config CONFIG`, and take zoom "
-                    "and image_flip out of the augmentation."
+                    "resized, cut or flipped. Write them with `tokens --all --config CONFIG`, which for "
+                    "real_vit-s is bev/fine-tune_objects_vit-s.py. To train on them, also take zoom and "
+                    "image_flip out of the augmentation."
                 )
         return self
 
