@@ -40,7 +40,7 @@ def lay_out(folder, data):
     for split in ("train", "valid"):
         images = sorted((data / "aquarium" / split / "images").iterdir())[:2]
         copy(data / "aquarium", ours / "aquarium", "data.yaml", *(f"{split}/*/{x.stem}.*" for x in images))
-    shutil.copyfile(images[0], folder / "photo.jpg")
+    shutil.copyfile(min((data / "bccd/JPEGImages").iterdir()), folder / "photo.jpg")
     scene = pickle.loads((data / "nuscenes-0916/infos.pkl").read_bytes())
     (ours / "nuscenes-0916").mkdir()
     (ours / "nuscenes-0916/infos.pkl").write_bytes(pickle.dumps(scene | {"infos": scene["infos"][:8]}))
