@@ -48,6 +48,8 @@ def detector(cli, swapped, data):
         init_default_scope("mmdet")
         model = MODELS.build(cfg.model)  # without init_weights, whose scores are all alike and near 0
         with torch.no_grad():
+            if hasattr(model, "level_embed"):  # DINO leaves it as raw memory, which may hold NaN
+                model.level_embed.normal_()
             model.extract_feat(torch.randn(2, 3, 96, 96))  # so that its levels have statistics
         meta = {"dataset_meta": {"classes": CLASSES}}
         torch.save({"state_dict": model.state_dict(), "meta": meta}, "small.pth")
