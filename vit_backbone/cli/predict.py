@@ -113,11 +113,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         print(notice)
     has_pictures = result["picture"] if on_frames else not labelled
     print(f"Wrote {args.output / JSON_NAME}{' and the pictures beside it' if has_pictures else ''}.")
-    written = (Path(result.get("picture") or "").suffix, ".rrd" * args.rerun)
-    for other in (
-        args.output / f"predictions{end}" for end in (".png", ".mp4", ".rrd") if end not in written
-    ):
-        if other.exists():
+    picture = Path(result.get("picture") or "")
+    for suffix in (".png", ".mp4") if args.rerun else (".png", ".mp4", ".rrd"):
+        if suffix != picture.suffix and (other := args.output / f"predictions{suffix}").exists():
             print(f"{other} is from an earlier run.")
     return result
 

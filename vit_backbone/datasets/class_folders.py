@@ -11,6 +11,7 @@ from .split_names import split_called, split_hinted, splits_among
 
 SPLITS = ("train", "val", "test", "all")
 _OUR_FILES = {".lock", "vis_data", "predictions.json", "tokens.json"}  # in a folder that a command wrote
+_RUN_FOLDERS = ("work_dirs", "runs")
 _LISTS = (".txt", ".csv", ".tsv", ".json")
 _Images = dict[str, list[Path]]  # by class
 
@@ -70,7 +71,7 @@ def _hold_out(folder: Path, images: _Images) -> tuple[_Images, _Images]:
 
 def _refuse_split_lists(top: Path, classes: list[str]) -> None:
     """A fifth of our choice must not take the place of the user's own split."""
-    others = [path for path in top.iterdir() if path.name not in (*classes, "work_dirs", "runs")]
+    others = [path for path in top.iterdir() if path.name not in (*classes, *_RUN_FOLDERS)]
     files = [file for path in others for file in (path.glob("*.*") if path.is_dir() else [path])]
     lists = sorted(file for file in files if file.suffix.lower() in _LISTS and file.is_file())
     named = splits_among(file.stem for file in lists)
@@ -84,7 +85,7 @@ def _check_training(top: Path, folders: dict[str, tuple[Path, _Images]]) -> None
     if folder == top:
         _refuse_split_lists(top, classes)
     for path in sorted(folder.glob("[!._@]*")):
-        unused = path.is_dir() and path.name not in (*classes, "work_dirs", "runs")
+        unused = path.is_dir() and path.name not in (*classes, *_RUN_FOLDERS)
         if unused and _OUR_FILES.isdisjoint(inside.name for inside in path.rglob("*")):
             raise InputError(f"{path} holds no images. Add some, or remove the folder.")
     if len(classes) < 2:

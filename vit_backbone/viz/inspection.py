@@ -17,7 +17,7 @@ from ..datasets.images import check_image_name, check_whole, write_drawing
 from ..datasets.sources import holds_frames
 from ..errors import InputError
 from ..formats.outputs import check_output
-from ..formats.token_folder import StoredRecords, is_token_folder
+from ..formats.token_folder import INDEX_NAME, StoredRecords, is_token_folder
 from ..geometry.frame import Frame
 from .canvas import tile
 from .dataset_sheet import dataset_sheet
@@ -31,7 +31,7 @@ def inspect_data(
     path: Path, output: str | None, frame: int = 0, split: str | None = None, box_layout: str | None = None
 ) -> dict[str, Any]:
     """A source of frames, a 2D dataset, or both, as KITTI is. The picture's name defaults by the kind."""
-    if path.name == "tokens.json" and is_token_folder(path.parent):
+    if path.name == INDEX_NAME and is_token_folder(path.parent):
         path = path.parent
     has_frames = is_token_folder(path) or holds_frames(path)
     output = output or ("calibration.png" if has_frames else "samples.png")

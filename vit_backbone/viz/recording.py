@@ -65,12 +65,7 @@ class Recording:
         self._stream.set_time("frame", sequence=index)
         if frame.seconds is not None:
             self._stream.set_time("seconds", duration=frame.seconds)
-        log(
-            _EGO,
-            self._pose(
-                np.eye(4) if frame.world_from_ego is None else self._from_origin(frame.world_from_ego)
-            ),
-        )
+        log(_EGO, self._pose(self._from_origin(frame.world_from_ego)))
         for camera, name in enumerate(frame.rig.names):
             entity, (height, width) = [*_EGO.split("/"), "cameras", name], frame.rig.sizes[camera]
             # Rerun's pixel (0, 0) is a corner, and ours is a centre.
@@ -92,7 +87,9 @@ class Recording:
             line = np.pad(waypoints, ((1, 0), (0, 1)))
             log(f"{_EGO}/path", rerun.LineStrips3D([line], colors=colour_of(command), labels=[command]))
 
-    def _from_origin(self, world_from_ego: np.ndarray) -> np.ndarray:
+    def _from_origin(self, world_from_ego: np.ndarray | None) -> np.ndarray:
+        if world_from_ego is None:
+            return np.eye(4)
         if self._origin is None:
             self._origin = np.pad(world_from_ego[:3, 3:], ((0, 1), (3, 0)))
         return world_from_ego - self._origin

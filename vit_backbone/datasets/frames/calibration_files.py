@@ -49,9 +49,9 @@ def read_calibration_file(path: Path, camera: str, name: str) -> FileCamera:
 
 
 def _read(path: Path) -> Any:
-    if path.suffix.lower() in _ARRAY_FILES or (text := read_text(path, limits.YAML_BYTES)).startswith(
-        "# oST"
-    ):
+    if path.suffix.lower() in _ARRAY_FILES:
+        return None
+    if (text := read_text(path, limits.YAML_BYTES)).startswith("# oST"):  # ROS's ost.txt
         return None
     if "opencv-matrix" in text or "opencv_storage" in text:
         return _opencv_storage(text, path)
@@ -104,9 +104,9 @@ def _distortion(model: str | None, given: Any) -> dict[str, Any]:
         raise InputError("thin prism and tilt terms are not read. Calibrate with at most 8 coefficients.")
     if model is None and len(coefficients) == 4:
         return {"coefficients": coefficients}
-    if _MODELS[model or ""] == "opencv" and not coefficients.any():
-        return {"model": "pinhole", "coefficients": ()}
     if _MODELS[model or ""] == "opencv":
+        if not coefficients.any():
+            return {"model": "pinhole", "coefficients": ()}
         return {"model": "opencv", "coefficients": coefficients[:8]}
     if len(coefficients) < 4 or coefficients[4:].any():  # some ROS drivers add a zero
         raise InputError(f"an equidistant lens has 4 coefficients, not {len(coefficients)}. Check the model.")

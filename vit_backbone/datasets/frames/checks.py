@@ -35,16 +35,11 @@ def check_frames(records: Sequence[FrameRecord], rename: Mapping[str, str] | Non
 
     Raises InputError for data that would give a wrong result. A label in `rename` may be spelled in any way.
     """
-    source = records if isinstance(records, FrameSource) else None
+    order = _Order(records)
+    source = order.source
     trust = Trust.in_folder(getattr(records, "folder", Path())) if source is None else source.trust
     trust.refuse("trust_splits", () if source is None else source.split_faults())
-    moments, boxes, tokens, order, saw_a_box = (
-        list[Moment](),
-        list[Boxes](),
-        set[str](),
-        _Order(records),
-        False,
-    )
+    moments, boxes, tokens, saw_a_box = list[Moment](), list[Boxes](), set[str](), False
     for index in tqdm(range(len(records)), "Checking frames", delay=2):
         record, place = records[index], order.place(index)
         with naming(place), np.errstate(all="ignore"):
