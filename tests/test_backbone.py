@@ -1,3 +1,4 @@
+import re
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -131,7 +132,7 @@ def test_mistakes_in_a_config_are_named(resnet):
 @pytest.mark.parametrize(
     "stored, built, message",
     [
-        (dict(), dict(conv_branch={}), "set conv_branch=None in"),
+        (dict(), dict(conv_branch={}), "set conv_branch=None, "),
         (dict(conv_branch={}), dict(), "set conv_branch={}, "),
         (dict(blocks=(1, 0)), dict(), r"set blocks=\[1, 0\] in"),
         (dict(out_indices=(1, 2)), dict(), r"out_channels=\[512, 1024\], out_strides=\[8, 16\]"),
@@ -156,13 +157,13 @@ def test_a_released_checkpoint_names_the_keys_that_it_needs(tmp_path):
         load_checkpoint(model, str(tmp_path / "runs/branch_detector/iter_40.pth"))
         return model.backbone
 
-    with pytest.raises(InputError, match=r"set source_stds=\[\[2.9, 1.4\], .*, token_budget=None in"):
+    with pytest.raises(InputError, match="set source_stds=") as error:
         load()
-    loaded = load(source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]], token_budget=None)
+    keys = eval(f"dict({re.search('set (.*) in the backbone', str(error.value))[1]})")
+    assert keys["source_stds"] == [[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]]
+    assert (keys["frozen_blocks"], keys["token_budget"]) == (0, None)
+    loaded, as_stored = load(**keys), load(**keys, average_statistics=False)
     assert loaded.levels[0].standardize[0].steps == 40
-    as_stored = load(
-        source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]], token_budget=None, average_statistics=False
-    )
     image = torch.randn(1, 3, 64, 64)
     assert_close(loaded.eval()(image), as_stored.eval()(image))
 

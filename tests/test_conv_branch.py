@@ -183,13 +183,30 @@ def test_what_learns(strides):
         assert parameter.grad is None if frozen else parameter.grad.isfinite().all(), name
 
 
+@pytest.mark.parametrize(
+    "keys, learning",
+    [
+        (dict(), {"1"}),
+        (dict(frozen_blocks=0), {"0", "1"}),
+        (dict(conv_branch=None), {"0", "1"}),
+        (dict(vit=dict(lora=dict(rank=2))), {"0", "1"}),
+        (dict(pretrained=None, vit=SMALL), {"0", "1"}),
+    ],
+)
+def test_only_a_pretrained_vit_beside_the_branch_keeps_its_first_half(keys, learning, tiny_weights):
+    model = ViTBackbone(**dict(pretrained=tiny_weights, out_channels=8) | keys)
+    sum(x.square().mean() for x in model(torch.randn(1, 3, 64, 64))).backward()
+    assert {name[0] for name, p in model.vit.blocks.named_parameters() if p.grad is not None} == learning
+
+
 @torch.no_grad()
-def test_both_sources_reach_every_map_and_the_fine_maps_start_stronger():
+def test_both_sources_reach_every_map_and_the_fine_maps_lean_on_the_branch():
     model, images = backbone(), torch.randn(4, 3, 256, 256)
     assert all(x.min() == 0 and 0.2 < (x > 0).float().mean() < 0.45 for x in model(images))
-    for level, maps, std in zip(model.eval().levels, model.sources(images, None), (2, 2, 1, 1)):
+    stds = [(2, 1), (2, 1), (1, 2), (1, 2)]
+    for level, maps, pair in zip(model.eval().levels, model.sources(images, None), stds):
         whole = level(maps, images, None)
-        for standardize, x in zip(level.standardize, maps):
+        for standardize, x, std in zip(level.standardize, maps, pair):
             assert 0.7 * std < (standardize.variance * standardize.scale**2).mean().sqrt() <= std
             without = [other.flip(0) if other is x else other for other in maps]
             assert (level(without, images, None) - whole).std() > 0.3 * std

@@ -47,6 +47,7 @@ def test_a_trained_detector_keeps_its_neck_and_heads(cli, tmp_path, tiny_weights
     for key in ("neck.fpn_convs.0.conv.weight", "roi_head.bbox_head.shared_fcs.1.weight"):
         torch.testing.assert_close(state[key], old.state_dict()[key])
     new = MODELS.build(load_config("vit.py").model).backbone.eval()
+    assert new.blocks == (0, 1)
     new.load_state_dict(
         {k.removeprefix("backbone."): v for k, v in state.items() if k.startswith("backbone.")}
     )

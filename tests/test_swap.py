@@ -29,7 +29,7 @@ def test_the_stock_config(swapped, tiny_weights):
     "keys, name, share",
     [
         (dict(), "vit.blocks.1.qkv.weight", 0.025),
-        (dict(), "vit.blocks.0.qkv.weight", 0.02),
+        (dict(frozen_blocks=0), "vit.blocks.0.qkv.weight", 0.02),
         (dict(), "conv_branch.layer2.0.conv1.weight", 1),
         (dict(conv_branch=None), "vit.blocks.1.qkv.weight", 0.25),
         (dict(vit=dict(lora={})), "vit.blocks.0.qkv.lora_B.default.weight", 1),

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..models.backbones.maps import SOURCE_STDS_OF_VERSION_1
 from ..models.parts import kind, walk
+from ..vit.spec import ViTSpec
 
 # Version 1 of a BEV model's config had one flat set of keys, with these defaults.
 _FLAT_BEV = dict(
@@ -18,6 +19,7 @@ _FLAT_BEV = dict(
 # The defaults of version 1 that have changed since. Its checkpoints do not state them.
 _BACKBONE = dict(
     token_budget=None,
+    frozen_blocks=0,
     source_stds=SOURCE_STDS_OF_VERSION_1,
     average_statistics=False,
     check_input=False,
@@ -116,6 +118,8 @@ def state_defaults_of_version_1(cfg: Any, state: Mapping[str, Any]) -> None:
     for _, node in walk(cfg["model"]):
         if kind(node) == "ViTBackbone":
             node.update({key: value for key, value in (_BACKBONE | branch).items() if key not in node})
+            if node["conv_branch"] is not None and not node.get("blocks") and specs:
+                node["blocks"] = list(ViTSpec(depth=specs[0]["depth"]).quarter_ends[-3:])
         # The first release ran some of timm's CLIP weights with exact GELU.
         holds_vit = kind(node) in ("ViTBackbone", "ViTFeatures", "ViTClassifier")
         if holds_vit and specs and all(spec["input_norm"] and spec["activation"] == "gelu" for spec in specs):

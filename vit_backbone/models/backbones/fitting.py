@@ -25,6 +25,10 @@ class _Regression:
         self.cross = self.gram.new_zeros(inputs + 1, outputs)
         self.squares = self.gram.new_zeros(())
         self.negatives = self.gram.new_zeros(())  # how many of the targets are
+        pairs = zip(mixes, cast(list[Standardize], level.standardize))
+        self.variances = torch.cat(
+            [self.gram.new_full((mix.in_features,), each.std**2) for mix, each in pairs]
+        )
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         """Both are [cells, channels]."""
@@ -37,9 +41,8 @@ class _Regression:
     def solve(self) -> tuple[Tensor, float]:
         """The weights [inputs + 1, outputs], and the share of the targets' variance that they explain."""
         cells, diagonal = self.gram[-1, -1], self.gram.diagonal()[:-1]
-        ridge = torch.full_like(
-            diagonal, float(diagonal.sum() / cells) + 1e-6
-        )  # as one more cell for each input
+        # As one more cell for each input, at its source's scale: a weak source is held back no more.
+        ridge = self.variances * (diagonal / self.variances).sum() / cells + 1e-6
         weights = torch.linalg.solve(self.gram + F.pad(ridge, (0, 1)).diag(), self.cross)
         error = self.squares + (weights * (self.gram @ weights - 2 * self.cross)).sum()
         return weights, float(1 - error / (self.squares - self.cross[-1].square().sum() / cells))

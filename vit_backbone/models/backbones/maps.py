@@ -21,9 +21,9 @@ from .padding import cells, fill_padding, resize_cells, unpadded_sizes
 from .pyramid import PyramidLevel
 
 _STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
-# For the branch's features and the tokens, in maps of stride 4 or less, 8, and 16 or more. Both sources count
-# alike. The fine maps are twice as strong, as an FPN adds the coarse ones to them, which would drown detail.
-SOURCE_STDS = ((2.0, 2.0), (2.0, 2.0), (1.0, 1.0))
+# For the branch's features and the tokens, in maps of stride 4 or less, 8, and 16 or more. Fine maps lean on
+# the branch as far as coarse ones lean on the tokens, so both count alike in an FPN's sum of the four.
+SOURCE_STDS = ((2.0, 1.0), (2.0, 1.0), (1.0, 2.0))
 # What a checkpoint with no record of them was trained with. mmdet's own tools load it without any migration.
 SOURCE_STDS_OF_VERSION_1 = [[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]]
 
@@ -59,7 +59,7 @@ class FeatureMaps(nn.Module):
             raise InputError(
                 f"out_strides {self.strides} and token_stride {self.token_stride} must be from {_STRIDES}."
             )
-        self.blocks = tuple(blocks or vit.spec.quarter_ends[0 if conv_branch is None else -3 :])
+        self.blocks = tuple(blocks or vit.spec.quarter_ends[0 if conv_branch is None else -1 :])
         if not {-1, vit.spec.depth - 1} & set(self.blocks):
             raise InputError(f"blocks must include the last one, -1, not only {self.blocks}.")
         if token_budget is not None and (type(token_budget) is not int or token_budget < 1):

@@ -72,11 +72,11 @@ class ViTBackbone(FeatureMaps):
             None gives ViTDet's simple pyramid.
         token_budget: Beside the branch, the ViT reads a smaller copy of a large image. Each side is cut to
             the square root of this many tokens, but never to less than half. None reads the whole image.
-        blocks: The blocks to read; by default the last of each quarter, but with `conv_branch`
-            not of the first.
+        blocks: The blocks to read; by default the last, or without `conv_branch` that of each quarter.
         token_stride: Pixels a token; by default the power of two that is nearest to the patch size.
         refine: End each map of the simple pyramid with a 3x3 convolution.
-        frozen_blocks: How many blocks, with the embeddings, do not learn.
+        frozen_blocks: How many blocks, with the embeddings, do not learn. By default the first half of a
+            pretrained ViT beside the branch, unless it has LoRA adapters; otherwise none.
         with_cp: Save memory by computing activations again in the backward pass.
         ignore_padding: Hide the zeros that batching adds below and to the right of an image.
         check_input: Stop if the images are not normalised as the pretrained weights need.
@@ -98,7 +98,7 @@ class ViTBackbone(FeatureMaps):
         blocks: Sequence[int] | None = None,
         token_stride: int | None = None,
         refine: bool = False,
-        frozen_blocks: int = 0,
+        frozen_blocks: int | None = None,
         with_cp: bool = False,
         ignore_padding: bool = True,
         check_input: bool = True,
@@ -128,7 +128,7 @@ class ViTBackbone(FeatureMaps):
             raise InputError(f"source_stds must be three pairs, such as {SOURCE_STDS}, not {source_stds!r}.")
         channels = [out_channels[index] for index in indices]
         super().__init__(
-            build_vit(pretrained, vit, frozen_blocks, with_cp),
+            build_vit(pretrained, vit, frozen_blocks or 0, with_cp),
             channels,
             [out_strides[index] for index in indices],
             blocks=blocks,
@@ -142,6 +142,8 @@ class ViTBackbone(FeatureMaps):
             source_stds=source_stds,
             average_statistics=average_statistics,
         )
+        if frozen_blocks is None and conv_branch is not None and pretrained and not self.vit.has_lora:
+            self.vit.freeze(self.vit.spec.depth // 2)  # at ViTLayerDecay's rates they would barely change
         self.pretrained = pretrained
         self.checks_input = check_input and pretrained is not None
         self._has_run = False
@@ -195,14 +197,15 @@ class ViTBackbone(FeatureMaps):
         if record is not None:
             stored = json.loads(bytes(record.to(torch.uint8).tolist()))
         elif any(key.startswith("conv_branch.") for key in state):
-            stored = {"conv_branch": {}, "source_stds": SOURCE_STDS_OF_VERSION_1}
+            blocks = list(self.vit.spec.quarter_ends[-3:])
+            stored = {"conv_branch": {}, "source_stds": SOURCE_STDS_OF_VERSION_1, "blocks": blocks}
         else:
             stored = {"conv_branch": None}
         wanted = {key: value for key, value in stored.items() if self._architecture.get(key) != value}
         if stored["conv_branch"] is None:
             wanted.pop("source_stds", None)
         elif wanted and record is None:
-            wanted["token_budget"] = None
+            wanted |= {"frozen_blocks": 0, "token_budget": None}
         if wanted.keys() & {"out_channels", "out_strides"}:
             wanted |= {key: stored[key] for key in ("out_channels", "out_strides")} | {"out_indices": None}
         if wanted:
