@@ -140,7 +140,7 @@ def test_petr_trains_on_a_real_frame_as_the_docs_say(oracle, data, cli, tiny_wei
     )
     cli(*swap, "--weights", tiny_weights)
     head = "model.pts_bbox_head"
-    smaller = [f"{head}.num_query=60", f"{head}.transformer.decoder.num_layers=1", "train_cfg.max_epochs=3"]
+    smaller = [f"{head}.num_query=60", f"{head}.transformer.decoder.num_layers=1", "train_cfg.max_epochs=5"]
     run = Path(cli(*train, "--cfg-options", *smaller, "log_processor.window_size=4")["work_dir"])
     first, *_, last = map(json.loads, next(run.glob("*/vis_data/scalars.json")).read_text().splitlines())
     assert last["loss"] < 0.9 * first["loss"] and last["loss_bbox"] < first["loss_bbox"]
