@@ -70,7 +70,7 @@ def shrink(cfg, tiny_weights):
         if node.get("batch_size", 1) > 2:
             node["batch_size"] = 2
         if kind(node) == "Resize":
-            node["scale"] = (96, 96)
+            node["scale"] = (128, 96)  # padding would give an untrained detector tied scores, in any order
         if node.get("generate") is not None:
             node["generate"] = SCENES | {"frames": 11} if kind(node) == "DriveDataset" else SCENES
         if path == ("model",) and "cell" in node and not starts_trained:
