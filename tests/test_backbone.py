@@ -1,4 +1,3 @@
-import re
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -132,7 +131,7 @@ def test_mistakes_in_a_config_are_named(resnet):
 @pytest.mark.parametrize(
     "stored, built, message",
     [
-        (dict(), dict(conv_branch={}), "set conv_branch=None, "),
+        (dict(), dict(conv_branch={}), r"set conv_branch=None, blocks=\[0, 1\] in"),
         (dict(conv_branch={}), dict(), "set conv_branch={}, "),
         (dict(blocks=(1, 0)), dict(), r"set blocks=\[1, 0\] in"),
         (dict(out_indices=(1, 2)), dict(), r"out_channels=\[512, 1024\], out_strides=\[8, 16\]"),
@@ -147,6 +146,14 @@ def test_mmengine_cannot_load_another_architecture(stored, built, message):
     load_state_dict(backbone(**stored), state, strict=True)
 
 
+def test_a_released_checkpoint_with_blocks_of_its_own_loads():
+    keys = dict(conv_branch={}, blocks=(-1,), source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]])
+    state, model = backbone(**keys).state_dict(), backbone(**keys)
+    del state["architecture_json"]  # the releases wrote none
+    model.load_state_dict(state)
+    assert_close(model.levels[0].mixes[1].weight, state["levels.0.mixes.1.weight"])
+
+
 def test_a_released_checkpoint_names_the_keys_that_it_needs(tmp_path):
     with zipfile.ZipFile(Path(__file__).with_name("stored") / "aac188e.zip") as archive:
         archive.extractall(tmp_path, [n for n in archive.namelist() if n.startswith(("vit/", "runs/branch"))])
@@ -157,11 +164,10 @@ def test_a_released_checkpoint_names_the_keys_that_it_needs(tmp_path):
         load_checkpoint(model, str(tmp_path / "runs/branch_detector/iter_40.pth"))
         return model.backbone
 
-    with pytest.raises(InputError, match="set source_stds=") as error:
+    named = r"set source_stds=\[\[2.9, 1.4\], .*, blocks=\[0, 1\], frozen_blocks=0, token_budget=None in"
+    with pytest.raises(InputError, match=named):
         load()
-    keys = eval(f"dict({re.search('set (.*) in the backbone', str(error.value))[1]})")
-    assert keys["source_stds"] == [[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]]
-    assert (keys["frozen_blocks"], keys["token_budget"]) == (0, None)
+    keys = dict(source_stds=[[2.9, 1.4], [2.6, 1.9], [1.0, 1.2]], blocks=(0, 1), token_budget=None)
     loaded, as_stored = load(**keys), load(**keys, average_statistics=False)
     assert loaded.levels[0].standardize[0].steps == 40
     image = torch.randn(1, 3, 64, 64)

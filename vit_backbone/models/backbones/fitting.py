@@ -28,7 +28,7 @@ class _Regression:
         pairs = zip(mixes, cast(list[Standardize], level.standardize))
         self.variances = torch.cat(
             [self.gram.new_full((mix.in_features,), each.std**2) for mix, each in pairs]
-        )
+        ).clamp(min=1e-6)
 
     def add(self, inputs: Tensor, targets: Tensor) -> None:
         """Both are [cells, channels]."""

@@ -194,11 +194,13 @@ class ViTBackbone(FeatureMaps):
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _check_architecture(self, state: dict[str, Tensor], record: Tensor | None) -> None:
+        fits = _level_shapes(state) == _level_shapes(self.state_dict())
         if record is not None:
             stored = json.loads(bytes(record.to(torch.uint8).tolist()))
         elif any(key.startswith("conv_branch.") for key in state):
-            blocks = list(self.vit.spec.quarter_ends[-3:])
-            stored = {"conv_branch": {}, "source_stds": SOURCE_STDS_OF_VERSION_1, "blocks": blocks}
+            stored = {"conv_branch": {}, "source_stds": SOURCE_STDS_OF_VERSION_1}
+            if not fits:  # otherwise it may have been trained with blocks of the user's choice
+                stored["blocks"] = list(self.vit.spec.quarter_ends[-3:])
         else:
             stored = {"conv_branch": None}
         wanted = {key: value for key, value in stored.items() if self._architecture.get(key) != value}
@@ -210,7 +212,7 @@ class ViTBackbone(FeatureMaps):
             wanted |= {key: stored[key] for key in ("out_channels", "out_strides")} | {"out_indices": None}
         if wanted:
             remedy = "set " + ", ".join(f"{key}={value}" for key, value in wanted.items())
-        elif _level_shapes(state) != _level_shapes(self.state_dict()):
+        elif not fits:
             remedy = (
                 "set out_channels, out_strides, out_indices, blocks, token_stride and refine as it had them"
             )
