@@ -16,25 +16,40 @@ from vit_backbone.engine.folder_dataset import use_folder
 RETINANET = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"
 
 
-def score(root, found, **options):
-    """`found` gives an image's predictions as rows of left, top, right, bottom, score and label."""
+def set_up(root, **options):
     cfg = load_config(RETINANET)
     use_folder(cfg, str(root))
     dataset = DATASETS.build({**cfg.val_dataloader.dataset, "pipeline": []})
     metric = METRICS.build({**cfg.val_evaluator, **options})
     metric.dataset_meta = dataset.metainfo
+    return metric, dataset, cfg.val_dataloader.dataset.pipeline[-1].meta_keys
+
+
+def evaluate(metric, dataset, keys, found):
+    """`found` gives an image's predictions as rows of left, top, right, bottom, score and label."""
     for image in map(dataset.get_data_info, range(len(dataset))):
         rows = torch.tensor(found(image), dtype=torch.float32)
         sample = image | {"ori_shape": (image["height"], image["width"])}
-        sample = {
-            key: sample[key] for key in cfg.val_dataloader.dataset.pipeline[-1].meta_keys if key in sample
-        }
+        sample = {key: sample[key] for key in keys if key in sample}
         predicted = {"bboxes": rows[:, :4], "scores": rows[:, 4], "labels": rows[:, 5].long()}
         predicted["masks"] = torch.zeros(len(rows), image["height"], image["width"], dtype=torch.bool)
         for mask, (left, top, right, bottom) in zip(predicted["masks"], rows[:, :4].long()):
             mask[top:bottom, left:right] = True
         metric.process({}, [sample | {"pred_instances": predicted}])
     return metric.evaluate(len(dataset))
+
+
+def score(root, found, **options):
+    return evaluate(*set_up(root, **options), found)
+
+
+def test_each_validation_of_a_run_is_scored_by_itself(tmp_path):
+    run = set_up(write_coco(tmp_path / "set", images=4))
+
+    def shifted_by(pixels):
+        return lambda image: [[*np.add(i["bbox"], pixels), 1, i["bbox_label"]] for i in image["instances"]]
+
+    assert [evaluate(*run, shifted_by(pixels))["coco/bbox_mAP"] for pixels in (0, 500, 0)] == [1, 0, 1]
 
 
 def test_scores_equal_pycocotools_on_the_users_file(tmp_path):

@@ -55,7 +55,9 @@ class FolderMetric(CocoMetric):
         if not self.fixed_limit and any(max(count.values(), default=0) > _COCO_LIMIT for count in counts):
             self.proposal_nums[-1] = max(_COCO_LIMIT, *(len(found["labels"]) for _, found in results))
         with patch("mmdet.evaluation.metrics.coco_metric.COCOeval", _AtAnyLimit):
-            return super().compute_metrics(results)
+            metrics = super().compute_metrics(results)
+        self._coco_api = self.img_ids = None  # while it holds these labels, mmdet collects no more
+        return metrics
 
     def gt_to_coco_json(self, gt_dicts: Sequence[dict], outfile_prefix: str) -> str:
         ids = self._category_ids()
