@@ -1,5 +1,7 @@
 """Every key of `paramwise_cfg` takes effect on the ViT, or is refused."""
 
+from unittest.mock import patch
+
 import pytest
 from helpers import small_vit
 from mmengine.optim import build_optim_wrapper
@@ -30,6 +32,16 @@ def test_custom_keys_multiply_the_blocks_rates():
     assert found["blocks.0.qkv.bias"] == (0.05, 0)
     assert found["blocks.0.fc1.weight"] == (2, 0.2)
     assert found["head.weight"] == (1, 0.1)
+
+
+@pytest.mark.parametrize("key, warns", [("blocks.0", True), ("blocks", False)])
+def test_a_rate_for_frozen_weights_alone_is_reported(key, warns):
+    (vit := small_vit()).freeze(1)
+    paramwise = dict(custom_keys={key: dict(lr_mult=2)})
+    wrapper = dict(constructor="ViTLayerDecay", optimizer=dict(type="AdamW", lr=1), paramwise_cfg=paramwise)
+    with patch("vit_backbone.engine.layer_decay.print_log") as log:
+        build_optim_wrapper(vit, wrapper)
+    assert any("is frozen" in call.args[0] for call in log.call_args_list) == warns
 
 
 def test_without_layer_decay_the_settings_are_mmengines():

@@ -1,5 +1,6 @@
 """Layer-wise learning-rate decay for every ViT in a model."""
 
+import logging
 import re
 from typing import Any
 
@@ -75,7 +76,7 @@ class ViTLayerDecay(DefaultOptimWrapperConstructor):
         vits = [name for name, child in model.named_modules() if isinstance(child, Encoder)]
         if not vits:
             raise InputError("ViTLayerDecay found no ViT in the model. Remove optim_wrapper.constructor.")
-        names = [name if vits[0] else f".{name}" for name, _ in model.named_parameters()]
+        names = {name if vits[0] else f".{name}": each for name, each in model.named_parameters()}
         for key, settings in self.custom_keys.items():
             asked = {name: value for name, value in settings.items() if (name, value) != ("lr_mult", 1)}
             holds_anyway = not asked or (asked == {"decay_mult": 0} and _NEVER_DECAYED.search(key))
@@ -85,6 +86,10 @@ class ViTLayerDecay(DefaultOptimWrapperConstructor):
                     f"use this ViT's names: after '{vits[0]}.' come patch_embed, positions, prefix (CLS and "
                     "registers), norm, and blocks.N with norm1, qkv, proj, norm2, fc1 and fc2."
                 )
+            named = [name for name in names if key in name]
+            if asked.get("lr_mult") and named and not any(names[name].requires_grad for name in named):
+                message = f"custom_keys gives {key!r} a rate, but it is frozen. See frozen_blocks."
+                print_log(message, "current", logging.WARNING)
 
     def _groups(self, vit: Encoder, prefix: str) -> list[dict]:
         """One for each depth and setting. Stored optimisers depend on their order."""
