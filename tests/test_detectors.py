@@ -83,7 +83,7 @@ def test_the_vit_can_wait_for_the_heads_also_in_a_resumed_run(lora, cli, tmp_pat
     config = small_config("retinanet", tiny_weights, tmp_path)
     run = ["train", config, "--data", write_coco(tmp_path / "coco", 2), "--work-dir", "run", "--resume"]
     run += ["--cfg-options", *FREEZE, "default_hooks.freeze_vit.steps=3", "param_scheduler=None"]
-    run += ["model.backbone.vit.lora.rank=2" if lora else "train_cfg.val_interval=1"]
+    run += ["train_cfg.val_interval=1"] + ["model.backbone.vit.lora.rank=2"] * lora
     cli(*run, "train_cfg.max_epochs=2")
     cli(*run, "train_cfg.max_epochs=4")
     states = [torch.load(f"run/epoch_{step}.pth")["state_dict"] for step in (1, 2, 3, 4)]

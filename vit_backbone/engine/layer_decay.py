@@ -76,18 +76,18 @@ class ViTLayerDecay(DefaultOptimWrapperConstructor):
         vits = [name for name, child in model.named_modules() if isinstance(child, Encoder)]
         if not vits:
             raise InputError("ViTLayerDecay found no ViT in the model. Remove optim_wrapper.constructor.")
-        names = {name if vits[0] else f".{name}": each for name, each in model.named_parameters()}
+        weights = {name if vits[0] else f".{name}": each for name, each in model.named_parameters()}
         for key, settings in self.custom_keys.items():
             asked = {name: value for name, value in settings.items() if (name, value) != ("lr_mult", 1)}
             holds_anyway = not asked or (asked == {"decay_mult": 0} and _NEVER_DECAYED.search(key))
-            if BACKBONE_PART.search(key) and not holds_anyway and not any(key in name for name in names):
+            named = [weight for name, weight in weights.items() if key in name]
+            if BACKBONE_PART.search(key) and not holds_anyway and not named:
                 raise InputError(
                     f"paramwise_cfg.custom_keys has {key!r}, which is in no parameter's name. Remove it, or "
                     f"use this ViT's names: after '{vits[0]}.' come patch_embed, positions, prefix (CLS and "
                     "registers), norm, and blocks.N with norm1, qkv, proj, norm2, fc1 and fc2."
                 )
-            named = [name for name in names if key in name]
-            if asked.get("lr_mult") and named and not any(names[name].requires_grad for name in named):
+            if asked.get("lr_mult") and named and not any(weight.requires_grad for weight in named):
                 message = f"custom_keys gives {key!r} a rate, but it is frozen. See frozen_blocks."
                 print_log(message, "current", logging.WARNING)
 
