@@ -13,7 +13,7 @@ import torch
 from helpers import write_classes, write_coco
 from safetensors.torch import save_file
 
-from vit_backbone import InputError, open_frames
+from vit_backbone import open_frames
 from vit_backbone.engine.configs import load_config
 from vit_backbone.engine.keep_heads import KeepHeads
 from vit_backbone.engine.work_folder import WorkFolder
@@ -183,17 +183,22 @@ def test_a_command_replaces_its_own_output_even_among_its_inputs(cli, scenes, ti
         assert cli("tokens", "set", "--weights", tiny_weights, "--size", "28x28", "-o", "set/t.safetensors")
 
 
+# The limit holds for every file that a process writes, Python's bytecode too: hence a child, started with -B.
+VIDEO_ON_A_FULL_DISK = """
+import resource, sys
+import numpy as np
+from vit_backbone.viz.video import write_video
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
+write_video(sys.argv[1], iter(np.random.default_rng(0).integers(0, 255, (6, 120, 160, 3), np.uint8)))
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limit on file size")
 def test_a_full_disk_leaves_no_broken_video(tmp_path):
-    import resource
-
-    pictures = np.random.default_rng(0).integers(0, 255, (6, 120, 160, 3), np.uint8)
-    write_video(tmp_path / "a.mp4", iter(pictures))
-    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
-    with pytest.raises(InputError, match="a.mp4"):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before[tmp_path / "a.mp4"]) // 2, limits[1]))
-        try:
-            write_video(tmp_path / "a.mp4", iter(pictures))
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    video = tmp_path / "a.mp4"
+    write_video(video, iter(np.random.default_rng(0).integers(0, 255, (6, 120, 160, 3), np.uint8)))
+    before = contents(tmp_path)
+    command = [sys.executable, "-B", "-c", VIDEO_ON_A_FULL_DISK, str(video), str(len(before[video]) // 2)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert f"InputError: Cannot write {video}" in done.stderr
     assert contents(tmp_path) == before
