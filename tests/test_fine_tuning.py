@@ -241,3 +241,23 @@ def test_a_box_in_rows_that_are_cut_off_still_counts_as_missed(tmp_path):
     frame = FrameDataset(str(path), ("car",), (4, 56), augmentation=dict(rotation=180))[0]["frame"]
     assert not in_view(frame.rig, frame.annotations.values).any()
     assert len(Truth.of(frame).boxes) == 1
+
+
+def test_a_head_file_keeps_values_past_float16s_range(tmp_path, tiny_weights):
+    model = MODELS.build(config := config_of(tiny_weights, ["car"]))
+    name, weight = next(model.heads.named_parameters(prefix="heads"))
+    weight.data.fill_(1e5)
+    save_head(model, config, path := tmp_path / "head.safetensors")
+    assert torch.equal(load_model(path).get_parameter(name), weight)
+    assert torch.float16 in {x.dtype for x in open_head(path).state.values()}
+
+
+@pytest.mark.parametrize("file", ["head.safetensors", "epoch_1.pth"])
+def test_weights_with_nan_are_refused_by_name(file, tmp_path, tiny_weights):
+    model = MODELS.build(config := config_of(tiny_weights, ["car"]))
+    name, weight = next(model.heads.named_parameters(prefix="heads"))
+    weight.data.view(-1)[0] = torch.nan
+    save_head(model, config, tmp_path / "head.safetensors")
+    torch.save({"state_dict": model.state_dict()}, tmp_path / "epoch_1.pth")
+    with pytest.raises(InputError, match=f"{file} holds NaN in {name}, "):
+        load_model(tmp_path / file)

@@ -11,6 +11,7 @@ import torch
 from helpers import write_classes
 
 from vit_backbone.datasets.scenes import write
+from vit_backbone.engine.safety import FiniteLoss
 from vit_backbone.engine.work_folder import WorkFolder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limit on file size")
@@ -93,6 +94,16 @@ def test_a_diverging_run_stops_and_says_so(cli, tmp_path, tiny_weights):
     assert "finite at step" in message and "learning rate" in message
     for path in RUN.glob("*.pth"):
         assert all(value.isfinite().all() for value in torch.load(path)["state_dict"].values())
+
+
+def test_statistics_with_nan_are_not_saved(cli, tmp_path, tiny_weights, monkeypatch):
+    def spoil(hook, runner):
+        if runner.epoch == 1:
+            runner.model.register_buffer("running_var", torch.tensor(torch.nan))
+
+    monkeypatch.setattr(FiniteLoss, "before_train_epoch", spoil, raising=False)
+    assert "not finite" in cli(*training(tmp_path, tiny_weights, 2), fails=True)
+    assert [path.name for path in RUN.glob("epoch_*")] == ["epoch_1.pth"]
 
 
 @pytest.mark.parametrize("how", ["kill", "fail"])

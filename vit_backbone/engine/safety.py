@@ -174,7 +174,8 @@ class SafeRunner(DeviceRunner):
         self.logger.info(f"This run's config is saved as {self.saved_config}.")
 
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+        has_nan = any(buffer.isnan().any() for buffer in self.model.buffers())  # as a batch norm's may
+        if has_nan or not all(parameter.isfinite().all() for parameter in self.model.parameters()):
             raise InputError(f"The weights are not finite at step {self.iter + 1}. {_ADVICE}")
         ours: dict[str, Any] = checkpoint_entry(
             self.architecture, self._fingerprint, resuming.optimised_names(self), self._training_frames

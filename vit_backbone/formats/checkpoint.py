@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.logging import HistoryBuffer
 
 from ..errors import InputError
 from ..files import PathLike
 from ..models.architecture import fill_in
 from ..pickles import load_torch_file
+from ..vit.weights.layout import list_briefly
 from ..vit.weights.sources import State
 from . import migrations
 from .fingerprint import Fingerprint
@@ -34,6 +36,14 @@ class Checkpoint:
     training_frames: Sequence[str] = ()  # a mark of each
     is_version_1: bool = False
     is_head: bool = False
+
+    def __post_init__(self) -> None:
+        """A detector with NaN weights would run, and find nothing. Infinity is allowed, as masks hold it."""
+        if broken := [str(key) for key, x in self.state.items() if torch.is_tensor(x) and x.isnan().any()]:
+            raise InputError(
+                f"{self.source} holds NaN in {list_briefly(broken)}, as a training that diverged leaves it. "
+                "Give an earlier checkpoint."
+            )
 
     @property
     def state(self) -> State:

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.registry import MODELS
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..files import PathLike, atomic_path
@@ -45,6 +45,12 @@ def head_path(path: PathLike) -> Path:
     )
 
 
+def _compact(x: Tensor) -> Tensor:
+    """In float16, unless that would overflow, as a batch norm's variance may."""
+    fits = x.is_floating_point() and x.half().isfinite().all()
+    return (x.half() if fits else x).contiguous().cpu()
+
+
 def save_head(model: nn.Module, config: dict[str, Any], path: PathLike, notice: str = "") -> None:
     """`config` is what built the model. `notice` is what each user should be told, such as a licence."""
     architecture = architecture_of(config)
@@ -52,11 +58,7 @@ def save_head(model: nn.Module, config: dict[str, Any], path: PathLike, notice: 
     is_frozen = architecture.pop("freeze_backbone") and not has_neck
     if not is_frozen or kind(backbone) != "ViTFeatures" or backbone["pretrained"] is None:
         raise InputError("A head file needs a frozen, pretrained ViTFeatures backbone, and no neck.")
-    state = {
-        key: (x.half() if x.is_floating_point() else x).contiguous().cpu()
-        for key, x in model.state_dict().items()
-        if not key.startswith(BACKBONE)
-    }
+    state = {key: _compact(x) for key, x in model.state_dict().items() if not key.startswith(BACKBONE)}
     with atomic_path(path) as scratch:
         save_file(state, scratch, {"version": _VERSION, "model": json.dumps(architecture), "notice": notice})
 
