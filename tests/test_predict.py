@@ -14,7 +14,7 @@ from vit_backbone.datasets.images import read_image
 from vit_backbone.engine import configs, running
 from vit_backbone.formats.heads import DEMO_HEAD
 from vit_backbone.viz import lettering
-from vit_backbone.viz.canvas import colour_of, draw_boxes_2d
+from vit_backbone.viz.canvas import BACKGROUND, colour_of, draw_boxes_2d
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +105,13 @@ def test_a_head_file_needs_no_config(cli, scenes):
     assert result["frames"][0]["boxes"] and result["notice"] == ""
     Path("cut.safetensors").write_bytes(DEMO_HEAD.read_bytes()[:999])
     assert "is cut off" in cli("predict", scenes, "--checkpoint", "cut.safetensors", fails=True)
+
+
+def test_every_class_name_can_be_read_on_its_dark_label():
+    def luminance(colour):  # as WCAG defines it
+        share = np.array(colour) / 255
+        linear = np.where(share <= 0.04045, share / 12.92, ((share + 0.055) / 1.055) ** 2.4)
+        return linear @ [0.2126, 0.7152, 0.0722]
+
+    darkest = min(luminance(colour_of(f"class {number}")) for number in range(3000))
+    assert (darkest + 0.05) / (luminance(BACKGROUND) + 0.05) >= 4.5

@@ -99,6 +99,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         _on_frames(model, vits, notice, args) if on_frames else _on_images(model, args)
     )
     result["encoder"] = encoder = "" if is_token_folder(args.path) else "; ".join(map(_describe, vits))
+    verb = "Replaced" if (args.output / JSON_NAME).exists() else "Wrote"
     write_json(args.output / JSON_NAME, result)
     labelled = [row for row in result.get("images", ()) if "labels" in row]
     for row in labelled:
@@ -111,8 +112,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         print(f"The ViT ran at {encoder}.")
     if notice:
         print(notice)
-    has_pictures = result["picture"] if on_frames else not labelled
-    print(f"Wrote {args.output / JSON_NAME}{' and the pictures beside it' if has_pictures else ''}.")
+    print(f"{verb} {args.output / JSON_NAME}.")
+    if not labelled and (drawn := result.get("picture", args.output)):
+        print(f"The results are drawn in {drawn}.")
     picture = Path(result.get("picture") or "")
     for suffix in (".png", ".mp4") if args.rerun else (".png", ".mp4", ".rrd"):
         if suffix != picture.suffix and (other := args.output / f"predictions{suffix}").exists():

@@ -29,5 +29,5 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         checkpoint=args.checkpoint,
     )
     print(*(f"- {change}" for change in changes), sep="\n")
-    print(f"Wrote {args.output}. Train it with: vit-backbone train {args.output}")
+    print(f"Wrote {args.output}. Train it with: vit-backbone train {args.output} [--data YOUR_FOLDER]")
     return {"output": args.output, "changes": changes}

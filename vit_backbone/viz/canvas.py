@@ -20,7 +20,8 @@ _GAP = 4
 
 def colour_of(label: str) -> Colour:
     hue = zlib.crc32(label.encode(errors="replace")) % 360 / 360
-    return _KNOWN.get(label) or tuple(round(255 * v) for v in colorsys.hsv_to_rgb(hue, 0.8, 1))
+    saturation = 0.55 if 0.6 < hue < 0.8 else 0.8  # a deep blue cannot be read on the dark background
+    return _KNOWN.get(label) or tuple(round(255 * v) for v in colorsys.hsv_to_rgb(hue, saturation, 1))
 
 
 def write(image: np.ndarray, text: str, x: float, y: float, colour: Colour = (255, 255, 255)) -> None:
