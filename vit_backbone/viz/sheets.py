@@ -74,8 +74,8 @@ def detection_sheet(
         above.draw_path(waypoints, colour_of(command))
     for row, label in enumerate([*sorted(set(boxes.labels)), *(paths or ())]):
         write(above.image, label, 0, SIDE - 18 * (row + 1), colour_of(label))
-    shown = {"; annotations in grey": len(truth), "; vehicle map in blue": vehicles is not None}
-    side = captioned(above.image, "From above" + "".join(filter(shown.get, shown)))
+    caption = "From above" + ("; annotations in grey" if len(truth) else "")
+    side = captioned(above.image, caption + ("" if vehicles is None else "; vehicle map in blue"))
     return tile([_titled(views.mosaic(pictures, small.rig), title), side], 2)
 
 
